@@ -1,0 +1,3 @@
+defaults: [synthetic]
+num_train: 1280
+num_test: 480

@@ -1,0 +1,3 @@
+defaults: [_objects]
+_target_: pointurrl.data.ModelNetDataModule
+num_classes: 40

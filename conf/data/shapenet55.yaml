@@ -1,0 +1,2 @@
+defaults: [_objects]
+_target_: pointurrl.data.ShapeNet55DataModule

@@ -1,0 +1,2 @@
+# Nothing besides the CSV log that every run writes.
+{}

@@ -1,0 +1,4 @@
+# The paper as written. docs/method.md lists what it leaves open.
+pretrain_lr: 1.0e-3
+contrastive_weight: 0.1
+temperature: 0.07

@@ -1,0 +1,52 @@
+defaults:
+  - _self_
+  - model: pretrainer
+  - encoder: base
+  - mask: truncated_normal
+  - data: synthetic
+  - trainer: default
+  - logger: csv
+  - recipe: paper
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: default
+
+seed: 0
+output_dir: null # By default runs/<experiment>/<date and time>.
+pretrained: null # A checkpoint to take the encoder and its size from.
+resume: null # A run folder to go on with.
+score_untrained: false # Also test the model before training, as untrained/...
+
+probe: # Pretraining on data with labels.
+  c: 0.01
+  every_n_epochs: null # By default four times in a run; 0 for only the final probe.
+  max_samples: 2000 # Of the probe during training. The final one uses all.
+
+callbacks: {} # Further Lightning callbacks, each with a _target_.
+
+hydra:
+  # The run folder is made by pointurrl, once the settings have passed their checks.
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}
+    subdir: .
+  job:
+    chdir: false
+  help:
+    template: |
+      Train and test a model.
+
+        pointurrl-train experiment=demo
+        pointurrl-train experiment=pretrain_modelnet40 data.root=DIR encoder=tiny trainer.max_epochs=10
+        pointurrl-train resume=RUN_FOLDER
+        pointurrl-train -m experiment=demo mask.mean=0.4,0.8 mask.std=0
+
+      Groups (group=option):
+
+      $APP_CONFIG_GROUPS
+      Keys (key=value):
+
+      $CONFIG
+      Hydra's own flags: --hydra-help

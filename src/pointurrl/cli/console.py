@@ -1,0 +1,27 @@
+"""What the commands print."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pointurrl.errors import InputError
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End the command without a traceback where the user can fix the cause."""
+    try:
+        yield
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def print_scores(metrics: Mapping[str, float]) -> None:
+    """The scores over all classes, each beside the untrained model's where that was scored."""
+    shown = {key: value for key, value in metrics.items() if key.count("/") == 1 and not key.startswith("untrained/")}
+    print()
+    for key, value in shown.items():
+        before = metrics.get(key.replace("test/", "untrained/")) if key.startswith("test/") else None
+        change = f"{value:.5g}" if before in (None, value) else f"{before:.5g} before training, {value:.5g} after"
+        print(f"  {key:<{max(map(len, shown))}}  {change}")

@@ -1,0 +1,60 @@
+"""Sources for the file kinds that several datasets use."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pointurrl.data.base import as_object
+from pointurrl.data.cache import Cloud, Source
+from pointurrl.errors import InputError
+from pointurrl.io import read_hdf5, sample_mesh
+from pointurrl.transforms import Preprocessing
+
+MESH_POINTS = 8192
+
+
+def file_source(path: Path, read: Callable[[Path], np.ndarray], label: int, preprocessing: Preprocessing) -> Source:
+    """One object, whose points (N, 3) `read` gives."""
+    return Source([path], partial(_read_file, path, read, label, preprocessing))
+
+
+def _read_file(path: Path, read: Callable[[Path], np.ndarray], label: int, preprocessing: Preprocessing) -> list[Cloud]:
+    return [as_object(read(path), label, preprocessing, path)]
+
+
+def mesh_points(preprocessing: Preprocessing) -> int:
+    """How many points are kept of each mesh."""
+    return max(MESH_POINTS, preprocessing.num_points)
+
+
+def mesh_source(path: Path, label: int, preprocessing: Preprocessing) -> Source:
+    return file_source(path, partial(sample_mesh, count=mesh_points(preprocessing)), label, preprocessing)
+
+
+def hdf5_source(path: Path, relabel: list[int | None], preprocessing: Preprocessing) -> Source:
+    """The objects in arrays `data` (n, N, 3) and `label`. `relabel` maps the file's labels; None leaves a class out."""
+    return Source([path], partial(_read_hdf5_objects, path, relabel, preprocessing))
+
+
+def _read_hdf5_objects(path: Path, relabel: list[int | None], preprocessing: Preprocessing) -> Iterator[Cloud]:
+    points, labels = read_hdf5(path, "data", "label")
+    for index, stored in enumerate(checked_labels(labels, len(points), range(len(relabel)), path)):
+        if (label := relabel[stored]) is not None:
+            yield as_object(points[index], label, preprocessing, f"{path}, shape {index},")
+
+
+def checked_labels(labels: np.ndarray, count: int, allowed: range, name: object) -> np.ndarray:
+    """`count` labels as integers (count,), each of them in `allowed`."""
+    if count == 0:
+        raise InputError(f"{name} is empty. Replace it with an intact copy.")
+    if labels.size != count:
+        raise InputError(f"{name} has {labels.size} labels where {count} are needed. Replace it with an intact copy.")
+    wrong = ~np.isin(labels, allowed)
+    if wrong.any():
+        raise InputError(
+            f"{name} has the label {labels[wrong][0]}, outside {allowed[0]} to {allowed[-1]}. "
+            "Check that it belongs to this dataset."
+        )
+    return labels.reshape(-1).astype(np.int64)

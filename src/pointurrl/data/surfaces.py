@@ -1,0 +1,78 @@
+"""The surfaces that generated shapes are put together from. y is up."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Surface(NamedTuple):
+    area: float
+    sample: Callable[[np.random.Generator, int], np.ndarray]
+    """(rng, n) -> (n, 3), spread evenly"""
+
+    def placed(self, position: ArrayLike = (0, 0, 0), rotation: np.ndarray | None = None) -> "Surface":
+        """Turned about the origin, then moved."""
+        matrix = np.eye(3) if rotation is None else rotation.T
+        return Surface(self.area, lambda rng, count: self.sample(rng, count) @ matrix + np.asarray(position))
+
+
+def turn(axis: int, angle: float) -> np.ndarray:
+    """The rotation about x (0), y (1) or z (2)."""
+    a, b = (axis + 1) % 3, (axis + 2) % 3
+    matrix = np.eye(3)
+    matrix[[a, a, b, b], [a, b, a, b]] = np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)
+    return matrix
+
+
+def _pick(rng: np.random.Generator, weights: np.ndarray, count: int) -> np.ndarray:
+    return np.repeat(np.arange(len(weights)), rng.multinomial(count, weights / weights.sum()))
+
+
+def box(size: Sequence[float], center: Sequence[float] = (0, 0, 0)) -> Surface:
+    x, y, z = size
+    faces = np.array([y * z, x * z, x * y])
+
+    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
+        points = rng.random((count, 3)) - 0.5
+        across = np.arange(count), _pick(rng, faces, count)
+        points[across] = np.copysign(0.5, points[across])
+        return points * size + center
+
+    return Surface(2 * faces.sum(), sample)
+
+
+def lathe(radii: ArrayLike, heights: ArrayLike) -> Surface:
+    """The line through the points (radius, height), spun round the y axis."""
+    radius, height = np.asarray(radii, dtype=float), np.asarray(heights, dtype=float)
+    bands = np.pi * (radius[1:] + radius[:-1]) * np.hypot(np.diff(radius), np.diff(height))
+
+    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
+        band = _pick(rng, bands, count)
+        first, second, share = radius[band], radius[band + 1], rng.random(count)
+        # On a cone, area grows with the square of the radius.
+        distance = np.sqrt(first**2 + share * (second**2 - first**2))
+        along = share * (first + second) / (first + distance + 1e-12)
+        angle = rng.uniform(0, 2 * np.pi, count)
+        level = height[band] + along * (height[band + 1] - height[band])
+        return np.stack([distance * np.cos(angle), level, distance * np.sin(angle)], axis=1)
+
+    return Surface(bands.sum(), sample)
+
+
+def cylinder(radius: float, bottom: float, top: float) -> Surface:
+    """Closed at both ends, round the y axis."""
+    return lathe([0, radius, radius, 0], [bottom, bottom, top, top])
+
+
+def rod(start: ArrayLike, end: ArrayLike, radius: float) -> Surface:
+    x, y, z = np.subtract(end, start)
+    rotation = turn(1, np.arctan2(x, z)) @ turn(0, np.arctan2(np.hypot(x, z), y))
+    return lathe([radius, radius], [0, np.linalg.norm([x, y, z])]).placed(start, rotation)
+
+
+def ball(radius: float, center: ArrayLike, stretch: float = 1.0) -> Surface:
+    """A sphere, `stretch` times as tall as it is wide."""
+    angles = np.linspace(0, np.pi, 9)
+    return lathe(radius * np.sin(angles).clip(0), -stretch * radius * np.cos(angles)).placed(center)

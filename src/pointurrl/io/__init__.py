@@ -1,0 +1,18 @@
+"""Files in and out. Readers import their libraries on use."""
+
+from pointurrl.io.arrays import read_hdf5, read_npy
+from pointurrl.io.files import atomic_write, cache_root, download, find_files
+from pointurrl.io.meshes import sample_mesh
+from pointurrl.io.text import read_names, read_table
+
+__all__ = [
+    "atomic_write",
+    "cache_root",
+    "download",
+    "find_files",
+    "read_hdf5",
+    "read_names",
+    "read_npy",
+    "read_table",
+    "sample_mesh",
+]

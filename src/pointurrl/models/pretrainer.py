@@ -1,0 +1,215 @@
+"""PointUR-RL's pretraining: a masked autoencoder with a variable mask ratio, plus momentum contrast."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointurrl import ops
+from pointurrl.errors import require, require_choice, require_positive
+from pointurrl.models import schedule
+from pointurrl.models.base import Batch, PointModel
+from pointurrl.models.inputs import Inputs, is_single
+from pointurrl.models.metrics import ClassMean
+from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
+from pointurrl.nn.masking import hidden_count
+from pointurrl.transforms import UpAxis
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """One cloud's patches after masking and decoding, as float64 in the input's own frame."""
+
+    visible: np.ndarray
+    """(V * K, 3): the points of the patches that the encoder saw"""
+    predicted: np.ndarray
+    """(M * K, 3): the decoder's points for the hidden patches"""
+    hidden: np.ndarray
+    """(M * K, 3): the true points of the hidden patches"""
+    patch_chamfer_l2: float
+    """The mean over the hidden patches, in the model's frame; 0 if there are none"""
+
+    @property
+    def points(self) -> np.ndarray:
+        """(G * K, 3): the visible points, then the predicted ones."""
+        return np.concatenate([self.visible, self.predicted])
+
+    @property
+    def is_predicted(self) -> np.ndarray:
+        """(G * K,): which of `points` came from the decoder."""
+        return np.arange(len(self.visible) + len(self.predicted)) >= len(self.visible)
+
+
+class Pretrainer(PointModel):
+    """Learns an encoder without labels. The defaults are the paper's model D.
+
+    Args:
+        encoder: A `PointEncoder` or its arguments.
+        mask: A `Masking` or its arguments.
+        decoder_depth: By default a third of the encoder's, and at least 2.
+        mask_token: What fills the decoder's hidden slots: the cloud's encoded "class" token, or one "shared" token.
+        contrastive_weight: Of the InfoNCE loss. At 0 there is no momentum encoder and no queue.
+        projection_width: By default that of the embedder's widest layer.
+        queue_size, momentum, warmup_epochs: Upper limits; `pointurrl.models.schedule` lowers them for short runs.
+        eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
+    """
+
+    def __init__(
+        self,
+        encoder: PointEncoder | dict[str, Any] | None = None,
+        mask: Masking | dict[str, Any] | None = None,
+        *,
+        decoder_depth: int | None = None,
+        mask_token: Literal["class", "shared"] = "class",
+        contrastive_weight: float = 0.1,
+        projection_width: int | None = None,
+        queue_size: int = 16384,
+        momentum: float = 0.999,
+        temperature: float = 0.07,
+        eval_mask_ratio: float = 0.6,
+        lr: float = 1e-3,
+        weight_decay: float = 0.05,
+        warmup_epochs: float = 10,
+    ) -> None:
+        super().__init__(encoder, lr, weight_decay, warmup_epochs)
+        encoder = self.encoder
+        decoder_depth = max(2, encoder.depth // 3) if decoder_depth is None else decoder_depth
+        projection_width = 4 * encoder.embedder_width if projection_width is None else projection_width
+        require_positive(
+            decoder_depth=decoder_depth,
+            projection_width=projection_width,
+            queue_size=queue_size,
+            temperature=temperature,
+        )
+        require_choice("mask_token", mask_token, ("class", "shared"))
+        require(contrastive_weight >= 0, "contrastive_weight", contrastive_weight, "at least 0")
+        require(0 <= momentum <= 1, "momentum", momentum, "between 0 and 1")
+        hides_some = 0 < eval_mask_ratio <= 1 and hidden_count(eval_mask_ratio, encoder.num_patches) > 0
+        require(hides_some, "eval_mask_ratio", eval_mask_ratio, "at most 1, and enough to hide a patch")
+        if mask_token == "class":
+            encoder.add_class_token()
+
+        self.masking = mask if isinstance(mask, Masking) else Masking(**mask or {})
+        self.contrastive_weight, self.eval_mask_ratio = contrastive_weight, eval_mask_ratio
+        self.decoder = PatchDecoder(
+            encoder.width, decoder_depth, encoder.heads, encoder.patch_size, encoder.drop_path, mask_token == "shared"
+        )
+        self.moco = MoCo(encoder, projection_width, queue_size, momentum, temperature) if contrastive_weight else None
+        self._remember(
+            mask=asdict(self.masking),
+            decoder_depth=decoder_depth,
+            mask_token=mask_token,
+            contrastive_weight=contrastive_weight,
+            projection_width=projection_width,
+            queue_size=queue_size,
+            momentum=momentum,
+            temperature=temperature,
+            eval_mask_ratio=eval_mask_ratio,
+        )
+
+    def forward(self, patches: Patches, visible: Tensor, hidden: Tensor) -> Tensor:
+        """Predict the patches at indices `hidden` (B, M) from those at `visible` (B, V), as (B, M, K, 3)."""
+        return self.decoder(self.encoder.encode(patches.select(visible)), ops.gather(patches.centers, hidden))
+
+    def on_train_start(self) -> None:
+        if self.moco is not None:
+            self.moco.momentum = schedule.limited_momentum(self.hparams["momentum"], self._total_steps)
+            dataset = getattr(self.trainer.train_dataloader, "dataset", None)
+            if dataset is not None and hasattr(dataset, "__len__"):
+                self.moco.active_size = schedule.limited_queue_size(len(self.moco.queue), len(dataset))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        patches = self.encoder.patchify(batch["points"], random_start=True)
+        num_patches = self.encoder.num_patches
+        num_hidden = min(max(hidden_count(self.masking.sample_ratio(), num_patches), 1), num_patches - 1)
+        keys = None
+        if self.moco is not None:
+            # First, so that its memory is free again before the rest is built up.
+            keys = self.moco.keys(patches.select(self.masking.split(patches.centers, num_hidden)[0]))
+
+        visible, hidden = self.masking.split(patches.centers, num_hidden)
+        encoding, targets = self.encoder.encode(patches.select(visible)), patches.select(hidden)
+        loss = _patch_chamfer(self.decoder(encoding, targets.centers), targets).mean()
+        logged = {"reconstruction_loss": loss}
+        if self.moco is not None and keys is not None:
+            contrastive_loss, accuracy = self.moco(encoding, keys)
+            self.moco.enqueue(self.trainer.strategy.all_gather(keys).flatten(0, -2) if self._trainer else keys)
+            logged |= {"contrastive_loss": contrastive_loss, "contrastive_accuracy": accuracy}
+            loss = loss + self.contrastive_weight * contrastive_loss
+        self._log_step(batch, loss, **logged)
+        self.log("train/mask_ratio", loss.new_full((), num_hidden / num_patches))
+        return loss
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.moco is not None:
+            self.moco.follow(self.encoder)
+
+    def _rebuild(self, points: Tensor, ratio: float, seeds: list[int]) -> tuple[Patches, Patches, Tensor]:
+        """Mask each cloud by its own seed. Gives the visible patches, the hidden ones and their prediction."""
+        patches = self.encoder.patchify(points)
+        num_patches = self.encoder.num_patches
+        noise = torch.stack([torch.rand(num_patches, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
+        visible, hidden = Masking().split(patches.centers, hidden_count(ratio, num_patches), noise.to(points.device))
+        return patches.select(visible), patches.select(hidden), self(patches, visible, hidden)
+
+    def _start_scoring(self) -> None:
+        self._chamfer = ClassMean(max(1, len(self._scored_classes))).to(self.device)
+
+    @property
+    def _scored_classes(self) -> tuple[str, ...]:
+        """Those of the data at hand, which need not be the training data."""
+        return tuple(getattr(getattr(self.trainer, "datamodule", None), "class_names", ()))
+
+    def _score(self, batch: Batch, batch_index: int) -> None:
+        points = batch["points"]
+        positions = torch.arange(len(points), device=points.device)
+        seeds = batch.get("indices", positions + batch_index * len(points)).tolist()
+        _, targets, predicted = self._rebuild(points, self.eval_mask_ratio, seeds)
+        labels = batch["labels"] if self._scored_classes else torch.zeros_like(positions)
+        self._chamfer.update(_patch_chamfer(predicted, targets), labels)
+
+    def _finish_scoring(self, split: str) -> None:
+        scores = self._chamfer.compute()
+        self.log(f"{split}/patch_chamfer_l2", scores["overall"])
+        if split == "test":
+            self.log_dict({"test/mask_ratio": self.eval_mask_ratio, "test/num_samples": scores["count"].float()})
+            self._log_per_class("test/patch_chamfer_l2", self._scored_classes, scores["per_class"])
+
+    def reconstruct(
+        self, inputs: Inputs, mask_ratio: float = 0.6, *, seed: int = 0, up: UpAxis | None = None, batch_size: int = 32
+    ) -> Reconstruction | list[Reconstruction]:
+        """Hide floor(`mask_ratio` * G) random patches of each cloud and rebuild them.
+
+        The decoder is told the hidden patches' centres, so this does not complete a partial scan.
+
+        Returns:
+            One `Reconstruction` for a single cloud, and else a list of them.
+        """
+        require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
+        results = []
+        with self.evaluating():
+            for batch in self._prepared(inputs, up, batch_size):
+                visible, hidden, predicted = self._rebuild(batch.points, mask_ratio, [seed] * len(batch.points))
+                distances = _patch_chamfer(predicted, hidden).tolist()
+                clouds = [_placed(patches) for patches in (visible, Patches(hidden.centers, predicted), hidden)]
+                for index, frame in enumerate(batch.frames):
+                    seen, rebuilt, truth = (frame.to_input(cloud[index]) for cloud in clouds)
+                    results.append(Reconstruction(seen, rebuilt, truth, distances[index]))
+        return results[0] if is_single(inputs) else results
+
+
+def _placed(patches: Patches) -> np.ndarray:
+    """All the patches' points at their centres, (B, G * K, 3)."""
+    return (patches.points[..., :3] + patches.centers[:, :, None]).flatten(1, 2).cpu().numpy()
+
+
+def _patch_chamfer(predicted: Tensor, targets: Patches) -> Tensor:
+    """Eq. 6 for each predicted patch (B, M, K, 3), averaged within each cloud: (B,)."""
+    batch, num_hidden = predicted.shape[:2]
+    if num_hidden == 0:
+        return predicted.new_zeros(batch)
+    distances = ops.chamfer_distance(predicted.flatten(0, 1), targets.points[..., :3].flatten(0, 1))
+    return distances.view(batch, num_hidden).mean(dim=1)

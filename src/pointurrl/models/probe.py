@@ -1,0 +1,37 @@
+"""The linear probe: how well a linear classifier separates frozen features."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def probe_accuracy(
+    train_features: Tensor, train_labels: Tensor, test_features: Tensor, test_labels: Tensor, c: float = 0.01
+) -> float:
+    """The test accuracy of a linear SVM on standardised features (n, D) with labels (n,).
+
+    It minimises what scikit-learn's `LinearSVC(C=c)` does, one class against the rest with the squared hinge loss, but
+    for all classes in one matrix product.
+    """
+    train_features, test_features = train_features.cpu().float(), test_features.cpu().float()
+    mean, spread = train_features.mean(dim=0), train_features.std(dim=0, correction=0).clamp_min(1e-12)
+    train, test = (F.pad((rows - mean) / spread, (0, 1), value=1.0) for rows in (train_features, test_features))
+    classes, positions = train_labels.cpu().unique(return_inverse=True)
+    signs = 2.0 * F.one_hot(positions, len(classes)) - 1
+
+    # Features are strongly correlated. In the basis that whitens the loss's curvature, far fewer iterations are needed.
+    curvatures, directions = torch.linalg.eigh((0.1 * c * train.T @ train).double())
+    basis = (directions * (1 + curvatures).rsqrt()).float()
+    rotated, penalty = train @ basis, (1 / (1 + curvatures)).float()[:, None]
+    weights = torch.zeros(train.shape[1], len(classes))
+    optimizer = torch.optim.LBFGS([weights], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        with torch.no_grad():
+            shortfall = (1 - signs * (rotated @ weights)).clamp_min_(0)
+            weights.grad = penalty * weights - 2 * c * rotated.T @ (signs * shortfall)
+            return (penalty * weights.square()).sum() / 2 + c * shortfall.square().sum()
+
+    optimizer.step(objective)
+    predictions = classes[(test @ (basis @ weights)).argmax(dim=1)]
+    return (predictions == test_labels.cpu()).double().mean().item()

@@ -1,0 +1,9 @@
+"""Network parts. Shapes: B clouds, N points, G patches, K points per patch, D width; in a mask, True is hidden."""
+
+from pointurrl.nn.decoder import PatchDecoder
+from pointurrl.nn.embedder import PatchEmbedder
+from pointurrl.nn.encoder import Encoding, Patches, PointEncoder
+from pointurrl.nn.masking import Masking
+from pointurrl.nn.moco import MoCo
+
+__all__ = ["Encoding", "Masking", "MoCo", "PatchDecoder", "PatchEmbedder", "Patches", "PointEncoder"]

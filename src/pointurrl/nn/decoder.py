@@ -1,0 +1,35 @@
+"""The decoder that rebuilds hidden patches."""
+
+import torch
+from torch import Tensor, nn
+
+from pointurrl.nn.encoder import Encoding
+from pointurrl.nn.transformer import Transformer, initialize_linear_layers, position_mlp
+
+
+class PatchDecoder(nn.Module):
+    """Predicts the points of patches whose centres it is given.
+
+    Args:
+        shared_token: Fill the hidden slots with one learned token [M], not with the cloud's encoded class token [C].
+    """
+
+    def __init__(
+        self, width: int, depth: int, heads: int, patch_size: int, drop_path: float = 0.1, shared_token: bool = False
+    ) -> None:
+        super().__init__()
+        self.position = position_mlp(width)
+        self.transformer = Transformer(width, depth, heads, drop_path)
+        initialize_linear_layers(self.transformer, nn.init.xavier_uniform_)
+        self.to_points = nn.Linear(width, 3 * patch_size)
+        self.mask_token = nn.Parameter(0.02 * torch.randn(width)) if shared_token else None
+
+    def forward(self, visible: Encoding, hidden_centers: Tensor) -> Tensor:
+        """V encoded patches and centres (B, M, 3) -> points (B, M, K, 3), relative to those centres."""
+        filler = visible.class_token if self.mask_token is None else self.mask_token[None]
+        assert filler is not None, "An encoder without a class token needs a decoder with a shared token."
+        # Tokens and positions share one order: visible, then hidden.
+        tokens = torch.cat([visible.tokens, filler[:, None].expand(*hidden_centers.shape[:2], -1)], dim=1)
+        positions = self.position(torch.cat([visible.centers, hidden_centers], dim=1))
+        decoded = self.transformer(tokens, positions, skip=visible.tokens.shape[1])
+        return self.to_points(decoded).float().unflatten(2, (-1, 3))

@@ -1,0 +1,87 @@
+"""The pre-norm transformer and the position MLP, shared by encoder and decoder."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def position_mlp(width: int) -> nn.Sequential:
+    """Patch centres (..., 3) -> (..., D)."""
+    return nn.Sequential(nn.Linear(3, 128), nn.GELU(), nn.Linear(128, width))
+
+
+def initialize_linear_layers(module: nn.Module, initialize: Callable[[Tensor], object]) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            initialize(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.proj = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
+        """(B, T, D) -> (B, T - skip, D): the first `skip` tokens are attended to, but give no output."""
+        parts = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).unbind(2)
+        query, key, value = (part.transpose(1, 2) for part in parts)
+        if skip:
+            query = query[:, :, skip:]
+        if query.is_cpu and query.requires_grad and query.dtype != torch.float32:
+            # The CPU's fused kernel has a slow backward pass in half precision.
+            mixed = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
+        else:
+            mixed = F.scaled_dot_product_attention(query, key, value)
+        return self.proj(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, drop_path: float) -> None:
+        super().__init__()
+        self.drop_path = drop_path
+        self.norm1 = nn.LayerNorm(width)
+        self.attn = Attention(width, heads)
+        self.norm2 = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, 4 * width)
+        self.fc2 = nn.Linear(4 * width, width)
+
+    def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
+        """(B, T, D) -> (B, T - skip, D)."""
+        tokens = self._add(tokens[:, skip:] if skip else tokens, self.attn(self.norm1(tokens), skip))
+        return self._add(tokens, self.fc2(F.gelu(self.fc1(self.norm2(tokens)))))
+
+    def _add(self, tokens: Tensor, update: Tensor) -> Tensor:
+        """The residual sum, with stochastic depth per cloud."""
+        if not self.training or self.drop_path == 0:
+            return tokens + update
+        keep = 1 - self.drop_path
+        return torch.addcmul(tokens, update, tokens.new_empty(len(tokens), 1, 1).bernoulli_(keep).div_(keep))
+
+
+class Transformer(nn.Module):
+    """Blocks with positions added before each, as in Point-MAE, and one final LayerNorm."""
+
+    def __init__(self, width: int, depth: int, heads: int, drop_path: float) -> None:
+        super().__init__()
+        rates = (drop_path * index / max(1, depth - 1) for index in range(depth))
+        self.blocks = nn.ModuleList(Block(width, heads, rate) for rate in rates)
+        self.norm = nn.LayerNorm(width)
+
+    def layers(self, tokens: Tensor, positions: Tensor, skip: int = 0) -> Iterator[Tensor]:
+        """Each block's output (B, T, D) before the final norm. The last leaves out the first `skip` tokens."""
+        tokens = tokens.to(self.norm.weight.dtype)  # The residual stream keeps full precision under autocast.
+        for block in self.blocks:
+            tokens = block(tokens + positions, skip if block is self.blocks[-1] else 0)
+            yield tokens
+
+    def forward(self, tokens: Tensor, positions: Tensor, skip: int = 0) -> Tensor:
+        """Tokens and positions (B, T, D) -> (B, T - skip, D)."""
+        for output in self.layers(tokens, positions, skip):
+            tokens = output
+        return self.norm(tokens)

@@ -1,0 +1,28 @@
+"""A run's report: one HTML file that opens offline."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+
+def png(figure: Figure) -> bytes:
+    buffer = BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return buffer.getvalue()
+
+
+def report(title: str, config: Mapping[str, Any], metrics: Mapping[str, float], pictures: Mapping[str, bytes]) -> str:
+    """The page, with `pictures` as PNG files by their headings."""
+    template = Environment(loader=PackageLoader("pointurrl.plots", ""), autoescape=True).get_template("report.html")
+    return template.render(
+        title=title,
+        settings=yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True),
+        scores={key: value for key, value in metrics.items() if key.count("/") < 2},
+        class_scores={key: value for key, value in metrics.items() if key.count("/") >= 2},
+        pictures={heading: b64encode(picture).decode() for heading, picture in pictures.items()},
+    )

@@ -1,0 +1,173 @@
+"""The command line's words -> a plain dictionary, or a short error that names the wrong one."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException
+from hydra.initialize import get_gh_backup, restore_gh_from_backup
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+import pointurrl.conf
+from pointurrl.errors import InputError, first_line, reading
+
+Config = dict[str, Any]
+CONF_FOLDER = Path(pointurrl.conf.__file__).parent
+# Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
+_PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "finetune_data.root")
+
+
+def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
+    """Hydra's reading of each `key=value`. In a `sweep`, commas separate values in paths too."""
+    overrides = []
+    for word in words:
+        key, _, value = word.partition("=")
+        if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value[0] not in "'\"":
+            word = f"{key}=" + ",".join(map(quoted, value.split(",") if sweep else [value]))
+        try:
+            override = OverridesParser.create().parse_overrides([word])[0]
+        except HydraException as error:
+            raise InputError(f"Cannot read {word!r}. Write key=value, with special characters in quotes.") from error
+        if override.is_sweep_override() and not sweep:
+            raise InputError(f"{word} has several values. Sweep over them with pointurrl-train -m.")
+        overrides.append(override)
+    return overrides
+
+
+def quoted(text: object) -> str:
+    """`text` as one string in Hydra's grammar."""
+    return "'" + re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + (found[2] and "\\'"), str(text)) + "'"
+
+
+def as_words(overrides: Iterable[Override]) -> list[str]:
+    return [str(override.input_line) for override in overrides]
+
+
+def value_of(key: str, overrides: Iterable[Override]) -> Any:
+    """What the last override of `key` sets, or None."""
+    values = [override.value() for override in overrides if override.key_or_group == key]
+    return values[-1] if values else None
+
+
+def options(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF_FOLDER / group).glob("[!_]*.yaml"))
+
+
+def search_also(folder: Path) -> str:
+    """The override that adds the user's own configs to ours."""
+    if not folder.is_dir():
+        raise InputError(f"--config-dir: there is no folder {folder}.")
+    for path in folder.glob("*/*.yaml"):
+        if (CONF_FOLDER / path.relative_to(folder)).exists():
+            raise InputError(f"{path} has the name of a built-in config, which Hydra would use instead. Rename it.")
+    return f"hydra.searchpath=[{quoted(f'file://{folder.resolve()}')}]"
+
+
+def new_folder(experiment: object) -> Path:
+    """A name under runs/ that is not taken."""
+    base = Path("runs", str(experiment), f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
+    folder, number = base, 1
+    while folder.exists():
+        number += 1
+        folder = base.with_name(f"{base.name}_{number}")
+    return folder
+
+
+@contextmanager
+def _hydra() -> Iterator[None]:
+    """Our configs, without disturbing a Hydra application that calls us."""
+    theirs = get_gh_backup()
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_module("pointurrl.conf", version_base="1.3"):
+            yield
+    finally:
+        restore_gh_from_backup(theirs)
+
+
+def composed(words: Sequence[str]) -> DictConfig:
+    """The config that `words` ask for, with Hydra's own section."""
+    with _hydra():
+        try:
+            return compose("train", list(words), return_hydra_config=True)
+        except MissingConfigException as error:
+            group, _, option = str(error.missing_cfg_file).rpartition("/")
+            choices = ", ".join(name for name in error.options or () if not name.startswith("_"))
+            raise InputError(f"{group}={option} does not exist. Choose from: {choices}.") from error
+        except (HydraException, OmegaConfBaseException) as error:
+            if not (found := re.match(r"Could not override '([^']+)'", str(error))):
+                raise InputError(first_line(error)) from error
+            others = [word for word in words if word.partition("=")[0] != found[1]]
+            if len(others) == len(words):
+                raise InputError(first_line(error)) from error
+    raise _unknown_key(found[1], composed(others))
+
+
+def _unknown_key(key: str, config: DictConfig) -> InputError:
+    def keys(node: Any, prefix: str) -> Iterator[str]:
+        for name, value in node.items():
+            if name != "hydra":
+                yield prefix + name
+                yield from keys(value, f"{prefix}{name}.") if isinstance(value, dict) else ()
+
+    known = ["experiment", *keys(OmegaConf.to_container(config), "")]
+    close = get_close_matches(key, known, 1, 0.7) or [name for name in known if name.endswith(f".{key}")]
+    return InputError(f"There is no key {key}. " + (f"Did you mean {close[0]}?" if close else "--help lists the keys."))
+
+
+def plain(config: DictConfig) -> Config:
+    """`config` with its interpolations resolved, in built-in types."""
+    try:
+        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        return cast(Config, OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {first_line(error)}") from error
+
+
+def overridden(stored: Config, overrides: Iterable[Override]) -> Config:
+    """A stored config with some of its values changed."""
+    config = OmegaConf.create(stored)
+    absent = object()
+    for override in overrides:
+        key = override.key_or_group
+        current = OmegaConf.select(config, key, default=absent)
+        if key == "experiment" or isinstance(current, DictConfig):
+            raise InputError(f"{override.input_line} cannot be applied to a stored run. Change single keys instead.")
+        if current is absent and not (override.is_add() or override.is_force_add()):
+            raise _unknown_key(key, config)
+        with open_dict(config):
+            OmegaConf.update(config, key, override.value())
+    return plain(config)
+
+
+def load_config(words: Sequence[str]) -> Config:
+    """The settings of the one run that `words` ask for."""
+    overrides = parse(words)
+    if resume := value_of("resume", overrides):
+        return _resumed(Path(str(resume)).expanduser(), overrides)
+    config = composed(as_words(overrides))
+    experiment = config.hydra.runtime.choices.experiment
+    if experiment is None:
+        raise InputError(f"Choose an experiment, as in experiment=demo. There are: {', '.join(options('experiment'))}.")
+    settings = plain(config)
+    return settings | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
+
+
+def _resumed(folder: Path, overrides: list[Override]) -> Config:
+    folder = folder.parent if folder.is_file() else folder
+    if not (folder / "config.yaml").is_file():
+        raise InputError(f"resume: {folder} has no config.yaml. Give the folder of an earlier run.")
+    if (elsewhere := value_of("output_dir", overrides)) and Path(elsewhere).resolve() != folder.resolve():
+        raise InputError("A resumed run stays in its folder. Leave output_dir out, or copy the folder first.")
+    with reading(folder / "config.yaml", "a run's settings"):
+        stored = cast(Config, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
+    return overridden(stored, overrides) | {"resume": str(folder), "output_dir": str(folder)}

@@ -1,0 +1,109 @@
+"""The `trainer` section -> a `lightning.Trainer`."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from pointurrl.errors import InputError, first_line, require, require_choice
+from pointurrl.training.arguments import check_type, parameters_of
+
+_PRECISIONS = {
+    "32": "32-true",
+    "32-true": "32-true",
+    "bf16": "bf16-mixed",
+    "bf16-mixed": "bf16-mixed",
+    "16": "16-mixed",
+    "16-mixed": "16-mixed",
+}
+_COUNTS = ("max_epochs", "num_nodes", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps")
+
+
+def default_precision(accelerator: str) -> str:
+    """bf16 where the hardware computes in it. Where it is emulated, it is slower than float32."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif accelerator != "cpu" and torch.backends.mps.is_available():
+        native = False
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if native else "32-true"
+
+
+def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The section with its precision decided, or an error that names a wrong key."""
+    parameters = parameters_of(Trainer)
+    for key, value in settings.items():
+        if key not in parameters:
+            raise InputError(f"There is no key trainer.{key}: it is not an argument of lightning.Trainer.")
+        if key in _COUNTS:
+            require(type(value) is int and value > 0, f"trainer.{key}", value, "a whole number above 0")
+        elif key.startswith("limit_"):
+            valid = (type(value) is int and value >= 0) or (type(value) is float and 0 <= value <= 1)
+            require(valid, f"trainer.{key}", value, "a number of batches or a fraction")
+        elif key in ("max_steps", "num_sanity_val_steps", "gradient_clip_val", "enable_progress_bar"):
+            check_type(f"trainer.{key}", value, parameters[key])
+    require(settings["limit_train_batches"] != 0, "trainer.limit_train_batches", 0, "above 0")
+    precision = str(settings["precision"])
+    require_choice("trainer.precision", precision, ("auto", *_PRECISIONS))
+    settings = settings | {"precision": _PRECISIONS.get(precision) or default_precision(settings["accelerator"])}
+    # Lightning's messages do not always name the argument, so it is given them one more at a time.
+    accepted: dict[str, Any] = {"devices": 1, "logger": False}
+    for key, value in settings.items():
+        accepted[key] = value
+        try:
+            Trainer(**accepted)
+        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"trainer.{key}={value} is not possible: {first_line(error)}") from error
+    return settings
+
+
+class _ProgressBar(TQDMProgressBar):
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {key: value for key, value in super().get_metrics(*args, **kwargs).items() if key != "v_num"}
+
+
+def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
+    if settings["enable_progress_bar"]:
+        callbacks = [*callbacks, _ProgressBar()]
+    defaults = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+    arguments = defaults | settings | options
+    if settings["strategy"] == "auto" and Trainer(**arguments).world_size > 1:
+        # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
+        arguments["strategy"] = "ddp_spawn"
+    return Trainer(callbacks=callbacks, **arguments)
+
+
+def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+    """One device: several would pad the split to equal shares and so count some shapes twice."""
+    devices = settings["devices"][:1] if isinstance(settings["devices"], list) else 1
+    return make_trainer(settings | {"devices": devices, "num_nodes": 1, "strategy": "auto"}, callbacks)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Leave out Lightning's banners, and advice that does not apply here."""
+    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for advice in (
+            "does not have many workers",
+            "smaller than the logging interval",
+            "exists and is not empty",
+            "Total length of .* across ranks is zero",
+            "isinstance.treespec, LeafSpec",
+        ):
+            warnings.filterwarnings("ignore", f".*{advice}")
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

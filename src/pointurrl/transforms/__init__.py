@@ -1,0 +1,6 @@
+"""What happens to a cloud before a model sees it, shared by training and inference."""
+
+from pointurrl.transforms.augmentation import Augmentation, augment
+from pointurrl.transforms.preprocessing import Frame, Preprocessing, UpAxis
+
+__all__ = ["Augmentation", "Frame", "Preprocessing", "UpAxis", "augment"]

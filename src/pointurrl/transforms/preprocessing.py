@@ -1,0 +1,108 @@
+"""From a cloud of any size and frame to the points that a model takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointurrl import ops
+from pointurrl.errors import InputError, require_choice, require_positive
+
+UpAxis = Literal["x", "y", "z"]
+
+# Proper rotations, as right-hand factors, that turn each axis into y.
+_TO_Y_UP = {
+    "x": np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]),
+    "y": np.eye(3),
+    "z": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+}
+# Irrational proportions, so that even the points of a grid or of a symmetric shape differ along it.
+_ORDERING_DIRECTION = np.sqrt([2.0, 3.0, 5.0])
+# FPS chooses among at most this many times the points it keeps: Point-MAE's 1,024 of 8,192.
+_FPS_CANDIDATES = 8
+# In training, FPS keeps this many times too many and chance drops the excess: Point-MAE's 1,200 for 1,024.
+_FPS_SURPLUS = 1200 / 1024
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The map between an input's coordinates and the model's, in float64."""
+
+    center: np.ndarray
+    scale: float
+    up_axis: UpAxis
+
+    def to_model(self, xyz: np.ndarray) -> np.ndarray:
+        return (xyz - self.center) @ (_TO_Y_UP[self.up_axis] / self.scale)
+
+    def to_input(self, xyz: np.ndarray) -> np.ndarray:
+        return xyz @ (_TO_Y_UP[self.up_axis].T * self.scale) + self.center
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """An object's preprocessing. A checkpoint stores the one that it was trained with.
+
+    The steps are `frame`, then `draw` on the host, then `thin` on the device.
+
+    Args:
+        normalize: Move the mean point to the origin and the farthest to distance 1.
+        sampling: How a larger cloud is reduced: "random" keeps its density, "fps" evens it out.
+        up_axis: Of the inputs. They are turned so that it becomes y.
+    """
+
+    num_points: int = 1024
+    normalize: bool = True
+    sampling: Literal["random", "fps"] = "random"
+    up_axis: UpAxis = "y"
+
+    def __post_init__(self) -> None:
+        require_positive(num_points=self.num_points)
+        require_choice("sampling", self.sampling, ("random", "fps"))
+        require_choice("up_axis", self.up_axis, _TO_Y_UP)
+
+    def frame(self, xyz: np.ndarray, name: str) -> Frame:
+        """The frame of a whole cloud (N, 3) of finite points, which errors call `name`."""
+        if (xyz == xyz[:1]).all():
+            raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
+        if not self.normalize:
+            return Frame(np.zeros(3), 1.0, self.up_axis)
+        center = xyz.mean(axis=0, dtype=np.float64)
+        offsets = xyz - center
+        return Frame(center, float(np.sqrt(np.einsum("ij,ij->i", offsets, offsets).max())), self.up_axis)
+
+    def draw(self, clouds: Sequence[np.ndarray], rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """Equally many indices into each cloud (N, 3); a cloud with too few points repeats them.
+
+        Without `rng`, the points drawn and their order do not depend on the cloud's own order, scale or offset.
+        """
+        count = self.num_points
+        if self.sampling == "fps":
+            count = max(count, min(max(map(len, clouds)), _FPS_CANDIDATES * count))
+        return [np.resize(_choose(cloud, min(count, len(cloud)), rng), count) for cloud in clouds]
+
+    def thin(self, points: Tensor, random: bool = False) -> Tensor:
+        """Indices (B, num_points) into drawn points (B, M, 3)."""
+        batch, size, _ = points.shape
+        if self.sampling == "random" or (random and size == self.num_points):
+            return torch.arange(size, device=points.device).expand(batch, -1)
+        if not random:
+            return ops.farthest_point_sample(points, self.num_points)
+        pool = ops.farthest_point_sample(points, min(size, round(_FPS_SURPLUS * self.num_points)))
+        return pool.gather(1, torch.rand(pool.shape, device=pool.device).argsort(dim=1)[:, : self.num_points])
+
+    def sample(self, clouds: Sequence[np.ndarray], device: torch.device) -> Tensor:
+        """Clouds (N, 3) in the model's frame -> (B, num_points, 3), as in evaluation."""
+        drawn = np.stack([cloud[indices] for cloud, indices in zip(clouds, self.draw(clouds), strict=True)])
+        points = torch.from_numpy(drawn).to(device, torch.float32)
+        return ops.gather(points, self.thin(points))
+
+
+def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.ndarray:
+    if rng is not None:
+        return rng.choice(len(xyz), count, replace=False)
+    # Evenly spaced ranks along one direction: a fair sample, and it begins with an outermost point for FPS.
+    return np.argsort(xyz @ _ORDERING_DIRECTION)[np.arange(count) * len(xyz) // count]
