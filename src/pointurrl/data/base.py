@@ -102,7 +102,7 @@ class PointDataModule(LightningDataModule):
 
     def loader(self, dataset: Batches, **options: Any) -> DataLoader[Batch]:
         # Its own generator: a loader otherwise draws from the global one, and so shifts the masks after a resume.
-        options = {"batch_size": self.batch_size, "generator": torch.Generator()} | options
+        options = {"batch_size": self.batch_size, "generator": torch.Generator(), **options}
         return DataLoader(dataset, collate_fn=_unchanged, num_workers=self.num_workers, **options)
 
     def train_dataloader(self) -> DataLoader[Batch]:

@@ -126,7 +126,7 @@ def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, 
     labels, sizes = [], []
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, partial, ignore_errors=True)
-        progress = stack.enter_context(tqdm(groups, f"Preparing {name}", len(sources), leave=False))
+        progress = stack.enter_context(tqdm(groups, f"Preparing {name}", len(sources), leave=False, mininterval=1))
         with (partial / "points.bin").open("wb") as points, (partial / "point_labels.bin").open("wb") as point_labels:
             for cloud in chain.from_iterable(progress):
                 points.write(cloud.points.astype(np.float32).tobytes())

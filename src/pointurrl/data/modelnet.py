@@ -99,7 +99,7 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
         if names_file.is_file():
             stored_names = read_names(names_file)
         else:  # The labels' range tells which of the two sets the files hold.
-            largest = max((read_hdf5(path, "label")[0].max(initial=0) for path in find_files(root, "*.h5")))
+            largest = max(read_hdf5(path, "label")[0].max(initial=0) for path in find_files(root, "*.h5"))
             stored_names = list(CLASS_NAMES[10 if largest < 10 and len(self.class_names) == 10 else 40])
         relabel = [self._label(name, names_file) for name in stored_names]
         return [hdf5_source(path, relabel, self.preprocessing) for path in paths]

@@ -1,5 +1,6 @@
 """The surfaces that generated shapes are put together from. y is up."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def cylinder(radius: float, bottom: float, top: float) -> Surface:
 def rod(start: ArrayLike, end: ArrayLike, radius: float) -> Surface:
     x, y, z = np.subtract(end, start)
     rotation = turn(1, np.arctan2(x, z)) @ turn(0, np.arctan2(np.hypot(x, z), y))
-    return lathe([radius, radius], [0, np.linalg.norm([x, y, z])]).placed(start, rotation)
+    return lathe([radius, radius], [0, math.hypot(x, y, z)]).placed(start, rotation)
 
 
 def ball(radius: float, center: ArrayLike, stretch: float = 1.0) -> Surface:

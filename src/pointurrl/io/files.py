@@ -9,7 +9,7 @@ from pointurrl.errors import InputError, first_line
 
 
 def find_files(folder: Path, pattern: str) -> list[Path]:
-    """The files that match a glob pattern, sorted, without the hidden files and `__MACOSX` twins that archives bring."""
+    """The files that match a glob pattern, sorted, without the hidden files and `__MACOSX` twins of archives."""
     depth = len(folder.parts)
     return sorted(
         path

@@ -97,7 +97,7 @@ class PointEncoder(nn.Module):
         """A copy for another task. Added features start with zero weights, so the copy computes what this one does."""
         if num_features < self.num_features:
             raise InputError(f"The encoder takes {self.num_features} features, such as colour, that the data lacks.")
-        changes = {"num_patches": num_patches, "drop_path": drop_path, "num_features": num_features}
+        changes: dict[str, Any] = {"num_patches": num_patches, "drop_path": drop_path, "num_features": num_features}
         copy, weights = PointEncoder(**self.settings | changes), self.state_dict()
         weights["embedder.lift.weight"] = F.pad(weights["embedder.lift.weight"], (0, num_features - self.num_features))
         copy.load_state_dict(weights)

@@ -43,7 +43,7 @@ def _row_smallest(values: Tensor, count: int) -> Tensor:
         return values.topk(count, largest=False).indices
     if count == 1:
         return torch.from_numpy(values.numpy().argmin(-1, keepdims=True))
-    # Non-negative floats order like their bits, so one integer holds distance and index, and ties go to the lower index.
+    # Non-negative floats order like their bits, so one integer holds distance and index. Ties go to the lower index.
     keys = values.view(torch.int32).long().bitwise_left_shift_(32).bitwise_or_(torch.arange(values.shape[-1])).numpy()
     keys.partition(count - 1)
     return torch.from_numpy(np.sort(keys[..., :count]) & 0xFFFFFFFF)

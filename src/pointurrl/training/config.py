@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from difflib import get_close_matches
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,11 +18,10 @@ from hydra.initialize import get_gh_backup, restore_gh_from_backup
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-import pointurrl.conf
 from pointurrl.errors import InputError, first_line, reading
 
 Config = dict[str, Any]
-CONF_FOLDER = Path(pointurrl.conf.__file__).parent
+CONF_FOLDER = Path(str(files("pointurrl.conf")))
 # Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
 _PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "finetune_data.root")
 
@@ -155,6 +155,12 @@ def load_config(words: Sequence[str]) -> Config:
     if resume := value_of("resume", overrides):
         return _resumed(Path(str(resume)).expanduser(), overrides)
     config = composed(as_words(overrides))
+    for override in overrides:
+        # Hydra takes any key after a +. Within a section its class refuses it, but here nothing would read it.
+        if override.is_add() and "." not in override.key_or_group and override.key_or_group in config:
+            raise _unknown_key(
+                override.key_or_group, composed(as_words(other for other in overrides if other is not override))
+            )
     experiment = config.hydra.runtime.choices.experiment
     if experiment is None:
         raise InputError(f"Choose an experiment, as in experiment=demo. There are: {', '.join(options('experiment'))}.")

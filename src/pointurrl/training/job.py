@@ -70,6 +70,7 @@ def prepare(config: Config) -> Job:
     callbacks = scoring_callbacks(config, model) + extra_callbacks(config)
     data.setup()
     model.adopt(data)
+    _check_sizes(config, model, data)
 
     # As they turned out, and so that the run can be resumed from any working directory.
     config |= {
@@ -78,6 +79,13 @@ def prepare(config: Config) -> Job:
         "pretrained": config["pretrained"] and _absolute_if_file(config["pretrained"]),
     }
     return Job(config, model, data, callbacks, resume_from)
+
+
+def _check_sizes(config: Config, model: PointModel, data: PointDataModule) -> None:
+    points, needed = model.preprocessing.num_points, model.encoder.min_points
+    require(points >= needed, "data.num_points", points, f"at least {needed}, to cut the encoder's patches")
+    limit, batches = config["trainer"]["limit_train_batches"], len(data.train_dataloader())
+    require(limit * batches >= 1, "trainer.limit_train_batches", limit, f"at least one of the {batches} batches")
 
 
 def _absolute_if_file(name: str) -> str:

@@ -20,7 +20,7 @@ def check_logger(settings: dict[str, Any]) -> None:
     if settings["mode"] == "online":
         import wandb
 
-        if not wandb.api.api_key:
+        if wandb.run is None and not wandb.login(prompt=False, verify=False):
             raise InputError(
                 "logger=wandb needs a key. Run `wandb login`, set WANDB_API_KEY or add logger.mode=offline."
             )
@@ -40,7 +40,8 @@ def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]
     theirs = wandb.run
     status = 1
     try:
-        yield [*loggers, target(**settings | {"name": settings["name"] or folder.name}, save_dir=folder, config=config)]
+        settings["name"] = settings["name"] or folder.name
+        yield [*loggers, target(**settings, save_dir=folder, config=config)]
         status = 0
     finally:
         # WandbLogger adopts any run that is still open, which would merge a sweep's jobs.

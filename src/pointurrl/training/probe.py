@@ -18,9 +18,9 @@ from pointurrl.models.probe import probe_accuracy
 class LinearProbe(Callback):
     """Logs `val/probe_accuracy` during training and `test/probe_accuracy` in testing, where the data has labels.
 
-    During training it never sees the test split. It scores the validation split or, without one, a fifth of the training
-    shapes, whose labels are kept from the probe. The trainer's validation and test limits bound the shapes that it is
-    fitted on and those that it scores.
+    During training it never sees the test split. It scores the validation split or, without one, a fifth of the
+    training shapes, whose labels are kept from the probe. The trainer's validation and test limits bound the shapes
+    that it is fitted on and those that it scores.
 
     Args:
         c: The SVM's inverse regularisation.

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import ValueType
 from omegaconf import DictConfig
 
 from pointurrl.errors import InputError
@@ -38,7 +39,7 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
         if override.is_sweep_override():
             if override.key_or_group == "output_dir":
                 raise InputError("A sweep has one output_dir. Put a name with a comma in quotes.")
-            if not override.is_discrete_sweep() or override.value_type.name == "GLOB_CHOICE_SWEEP":
+            if not override.is_discrete_sweep() or override.value_type is ValueType.GLOB_CHOICE_SWEEP:
                 raise InputError(f"{override.input_line}: list the values, as in seed=0,1,2 or seed=range(3).")
             key = override.get_key_element()
             axes[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]

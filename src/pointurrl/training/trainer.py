@@ -49,7 +49,6 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
             require(valid, f"trainer.{key}", value, "a number of batches or a fraction")
         elif key in ("max_steps", "num_sanity_val_steps", "gradient_clip_val", "enable_progress_bar"):
             check_type(f"trainer.{key}", value, parameters[key])
-    require(settings["limit_train_batches"] != 0, "trainer.limit_train_batches", 0, "above 0")
     precision = str(settings["precision"])
     require_choice("trainer.precision", precision, ("auto", *_PRECISIONS))
     settings = settings | {"precision": _PRECISIONS.get(precision) or default_precision(settings["accelerator"])}
@@ -73,7 +72,7 @@ def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options:
     if settings["enable_progress_bar"]:
         callbacks = [*callbacks, _ProgressBar()]
     defaults = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
-    arguments = defaults | settings | options
+    arguments: dict[str, Any] = defaults | settings | options
     if settings["strategy"] == "auto" and Trainer(**arguments).world_size > 1:
         # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
         arguments["strategy"] = "ddp_spawn"
@@ -81,9 +80,10 @@ def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options:
 
 
 def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
-    """One device: several would pad the split to equal shares and so count some shapes twice."""
+    """One device, since several would pad the split and count some shapes twice. float32, as `embed` and `predict`."""
     devices = settings["devices"][:1] if isinstance(settings["devices"], list) else 1
-    return make_trainer(settings | {"devices": devices, "num_nodes": 1, "strategy": "auto"}, callbacks)
+    single = {"devices": devices, "num_nodes": 1, "strategy": "auto", "precision": "32-true"}
+    return make_trainer(settings | single, callbacks)
 
 
 @contextmanager

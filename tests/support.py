@@ -1,0 +1,49 @@
+"""Small models, shapes and commands for the tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from lightning.pytorch import Trainer
+
+from pointurrl.data import SyntheticDataModule
+from pointurrl.data.shapes import CLASS_NAMES, generate_shape
+
+REPOSITORY = Path(__file__).parents[1]
+ENCODER = {"width": 16, "depth": 2, "heads": 2, "embedder_width": 8, "num_patches": 16, "patch_size": 8}
+# Any experiment, shrunk to a second.
+SMALL = [
+    *(f"encoder.{key}={value}" for key, value in ENCODER.items()),
+    "data.num_points=64",
+    "data.batch_size=8",
+    "trainer.max_epochs=1",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32",
+    "trainer.enable_progress_bar=false",
+]
+PRETRAIN = ["experiment=pretrain_synthetic", *SMALL, "data.num_train=48", "data.num_test=16", "model.queue_size=64"]
+
+
+def shape(index, num_points=500):
+    return generate_shape(index % len(CLASS_NAMES), num_points, np.random.default_rng(index))[0]
+
+
+def small_data(**options):
+    return SyntheticDataModule(**{"num_train": 48, "num_test": 16, "num_points": 64, "batch_size": 8} | options)
+
+
+def bare_trainer(**options):
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return Trainer(**{"max_epochs": 1, "accelerator": "cpu", "num_sanity_val_steps": 0} | quiet | options)
+
+
+def command(name, *arguments, **options):
+    """Run an installed command as a user would."""
+    program = Path(sys.executable).with_name(name)
+    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
