@@ -1,9 +1,12 @@
 """Small datasets of generated shapes, written in the benchmarks' real layouts."""
 
+import json
+
 import h5py
 import numpy as np
 from support import shape
 
+from pointurrl.data import s3dis
 from pointurrl.data.modelnet import CLASS_NAMES
 
 SIZES = {"train": 4, "test": 2}
@@ -91,4 +94,86 @@ def shapenet_meshes(root):
             vertices = "".join(f"v {corner}\n" for corner in box_corners((1, 5 + number, 2)))
             text = f"mtllib model_normalized.mtl\n{vertices}usemtl missing\n{faces}"
             write(root / synset / f"shape{number}" / "models" / "model_normalized.obj", text)
+    return root
+
+
+def scanobjectnn(root):
+    """Each variant has its own number of shapes: 6, 9 and 12 in each split."""
+    files = ["main_split/{}_objectdataset", "main_split_nobg/{}_objectdataset"]
+    for count, name in enumerate([*files, "main_split/{}_objectdataset_augmentedrot_scale75"], start=2):
+        for split, first in {"training": 0, "test": 160}.items():
+            labels = np.repeat([0, 4, 14], count)
+            points = np.float32([shape(first + 16 * index + label, 128) for index, label in enumerate(labels)])
+            write_hdf5(root / f"{name.format(split)}.h5", data=points, label=labels, mask=np.zeros(points.shape[:2]))
+    return root
+
+
+PART_CATEGORIES = {"02773838": (1, 4), "03797390": (11, 36)}  # Bag and mug: the label, and the first of two parts.
+
+
+def part_items(split, ragged):
+    """(synset, id, points, parts) of shapes whose upper half is their second part."""
+    for synset, (label, first_part) in PART_CATEGORIES.items():
+        for number in range({"train": 4, "val": 1, "test": 2}[split]):
+            points = shape(16 * (number + 5 * len(split)) + label, 50 + 30 * number if ragged else 100).round(5)
+            yield synset, f"{split}{number}", points, first_part + (points[:, 1] > np.median(points[:, 1]))
+
+
+def shapenetpart_text(root):
+    for split in ("train", "val", "test"):
+        items = list(part_items(split, ragged=True))
+        listed = [f"shape_data/{synset}/{name}" for synset, name, *_ in items]
+        write(root / "train_test_split" / f"shuffled_{split}_file_list.json", json.dumps(listed))
+        for synset, name, points, parts in items:
+            rows = (f"{x} {y} {z} 0 1 0 {part:.6f}\n" for (x, y, z), part in zip(points, parts, strict=True))
+            write(root / synset / f"{name}.txt", "".join(rows))
+    return root
+
+
+def shapenetpart_hdf5(root, key="pid"):
+    for split in ("train", "val", "test"):
+        synsets, _, points, parts = zip(*part_items(split, ragged=False), strict=True)
+        labels = np.uint8([[PART_CATEGORIES[synset][0]] for synset in synsets])
+        write_hdf5(root / f"ply_data_{split}0.h5", data=np.float32(points), label=labels, **{key: np.uint8(parts)})
+    return root
+
+
+ROOMS = ("Area_1/office_1", "Area_1/hallway_2", "Area_2/office_1", "Area_5/office_3")
+
+
+def room(seed, size=(2.2, 1.4), count=200):
+    """A ceiling, a floor and a wall, in that order: rows of x y z r g b label, z up."""
+    rng, surfaces = np.random.default_rng(seed), []
+    for label, (axis, level) in enumerate([(2, 3), (2, 0), (0, 0)]):
+        points = rng.uniform(0, (*size, 3), (count, 3))
+        points[:, axis] = level
+        colors = rng.integers(0, 60, (count, 3)) + 90 * label
+        surfaces.append(np.column_stack([(points + np.array([-7, 12, 0])).round(3), colors, np.full(count, label)]))
+    return np.concatenate(surfaces)
+
+
+def s3dis_raw(root):
+    for seed, name in enumerate(ROOMS):
+        for label, rows in enumerate(np.split(room(seed), 3)):
+            text = "".join(f"{x} {y} {z} {r:.0f} {g:.0f} {b:.0f}\n" for x, y, z, r, g, b, _ in rows)
+            write(root / name / "Annotations" / f"{s3dis.CLASS_NAMES[label]}_1.txt", text)
+        write(root / name / "Annotations" / "Icon", "")
+        write(root / name / f"{name[7:]}.txt", "1 2 3 4 5 6\n")
+    return root
+
+
+def s3dis_arrays(root):
+    root.mkdir()
+    for seed, name in enumerate(ROOMS):
+        np.save(root / name.replace("/", "_"), room(seed))
+    return root
+
+
+def s3dis_pointcept(root):
+    for seed, name in enumerate(ROOMS):
+        (root / name).mkdir(parents=True)
+        rows = room(seed)
+        arrays = {"coord": np.float32(rows[:, :3]), "color": np.uint8(rows[:, 3:6]), "segment": np.int16(rows[:, 6:])}
+        for key, array in arrays.items():
+            np.save(root / name / key, array)
     return root

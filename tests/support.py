@@ -2,6 +2,10 @@
 
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +35,28 @@ def shape(index, num_points=500):
 
 def small_data(**options):
     return SyntheticDataModule(**{"num_train": 48, "num_test": 16, "num_points": 64, "batch_size": 8} | options)
+
+
+def ready(data):
+    data.setup()
+    return data
+
+
+@contextmanager
+def serving(folder):
+    """A server on this machine. Gives its URL and the growing list of its requests."""
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            requests.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/", requests
+        finally:
+            server.shutdown()
 
 
 def bare_trainer(**options):

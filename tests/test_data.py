@@ -1,16 +1,14 @@
 import hashlib
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import layouts
 import numpy as np
 import pytest
 import torch
 from scipy import stats
-from support import ENCODER, bare_trainer, shape, small_data
+from support import ENCODER, bare_trainer, ready, serving, shape, small_data
 from torch.testing import assert_close
 
 from pointurrl import InputError, Pretrainer
@@ -23,11 +21,6 @@ from pointurrl.transforms import Preprocessing, augment
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("POINTURRL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "datasets"
-
-
-def ready(data):
-    data.setup()
-    return data
 
 
 def first_test_batch(data):
@@ -131,17 +124,8 @@ def served_modelnet(tmp_path):
     """A local server with ModelNet10.zip. Gives the URL, its checksum and the list of requests."""
     layouts.modelnet_meshes(tmp_path / "source" / "ModelNet10")
     archive = tmp_path / shutil.make_archive("served/ModelNet10", "zip", tmp_path / "source")
-    requests = []
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            requests.append(self.path)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=archive.parent)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/ModelNet10.zip"
-        yield url, f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}", requests
-        server.shutdown()
+    with serving(archive.parent) as (url, requests):
+        yield url + archive.name, f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}", requests
 
 
 def test_modelnet_downloads_itself_once(served_modelnet, monkeypatch):

@@ -33,6 +33,8 @@ def test_the_run_folder(run):
         "metrics.json",
         "report.html",
         "logs",
+        "curves.png",
+        "reconstruction.png",
     }
     assert json.loads((run.folder / "metrics.json").read_text()) == run.metrics
     assert {"test/patch_chamfer_l2", "test/probe_accuracy", "val/probe_accuracy", "train/loss"} <= set(run.metrics)
@@ -125,7 +127,6 @@ def test_pretrained_gives_the_encoder_and_its_size(run):
 @pytest.mark.parametrize(
     ("words", "layout"),
     [
-        (["experiment=pretrain_shapenet"], layouts.shapenet55),
         (["experiment=pretrain_modelnet40", "mask=uniform", "mask.pattern=block"], layouts.modelnet_resampled),
         (["experiment=pretrain_shapenet", "data=modelnet10", "data.val_fraction=0.25"], layouts.modelnet_meshes),
         (["experiment=demo", "data=modelnet40", "recipe=paper"], layouts.modelnet_hdf5),

@@ -1,4 +1,2 @@
-# The paper as written. docs/method.md lists what it leaves open.
-pretrain_lr: 1.0e-3
-contrastive_weight: 0.1
-temperature: 0.07
+# The best that we have measured. So far nothing tried has beaten the paper's values: see docs/method.md.
+defaults: [paper]

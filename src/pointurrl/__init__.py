@@ -6,21 +6,35 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Classifier": "models",
     "InputError": "errors",
+    "PartSegmenter": "models",
     "PointEncoder": "nn",
     "Pretrainer": "models",
+    "SemanticSegmenter": "models",
+    "evaluate": "training",
     "load": "checkpoints",
     "train": "training",
 }
 _SUBPACKAGES = ("checkpoints", "data", "io", "models", "nn", "ops", "plots", "training", "transforms")
-__all__ = ["InputError", "PointEncoder", "Pretrainer", "load", "train"]
+__all__ = [
+    "Classifier",
+    "InputError",
+    "PartSegmenter",
+    "PointEncoder",
+    "Pretrainer",
+    "SemanticSegmenter",
+    "evaluate",
+    "load",
+    "train",
+]
 
 if TYPE_CHECKING:
     from pointurrl.checkpoints import load
     from pointurrl.errors import InputError
-    from pointurrl.models import Pretrainer
+    from pointurrl.models import Classifier, PartSegmenter, Pretrainer, SemanticSegmenter
     from pointurrl.nn import PointEncoder
-    from pointurrl.training import train
+    from pointurrl.training import evaluate, train
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,5 @@
 """Reading checkpoints."""
 
-from pointurrl.checkpoints.loading import load, model_from, read_checkpoint
+from pointurrl.checkpoints.loading import load, locate, model_from, read_checkpoint
 
-__all__ = ["load", "model_from", "read_checkpoint"]
+__all__ = ["load", "locate", "model_from", "read_checkpoint"]

@@ -6,19 +6,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pointurrl import models
+from pointurrl.checkpoints import point_mae
 from pointurrl.errors import InputError, reading
 from pointurrl.models.base import FORMAT_VERSION, PointModel
 
+# Point-MAE's segmentation files store their scores as NumPy scalars, under NumPy 1's name for the function.
+_SCALAR = np.float64(0).__reduce__()[0]
+_NUMPY_SCALARS: list[Any] = [
+    _SCALAR,
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+    np.dtype,
+    np.dtypes.Float32DType,
+    np.dtypes.Float64DType,
+]
+
 
 def load(source: str | Path, *, num_points: int | None = None, num_patches: int | None = None) -> Any:
-    """The model in a checkpoint or run folder, on the CPU and in evaluation mode.
+    """The model in a checkpoint, on the CPU and in evaluation mode.
 
     Args:
-        num_points, num_patches: In place of those that the model was trained with.
+        source: A checkpoint of ours or of Point-MAE, a run folder, or a name such as "point-mae/pretrain".
+        num_points, num_patches: In place of those that the model was trained with. Point-MAE's files store neither.
     """
     model = model_from(read_checkpoint(source), source, num_patches)
     if num_points is not None:
@@ -26,14 +39,22 @@ def load(source: str | Path, *, num_points: int | None = None, num_patches: int 
     return model
 
 
-def read_checkpoint(source: str | Path) -> dict[str, Any]:
-    """A checkpoint's contents, in the current format."""
+def locate(source: str | Path) -> Path:
+    """The file that `load` reads for `source`."""
     path = Path(source).expanduser()
+    if str(source).startswith(point_mae.NAME_PREFIX) and not path.suffix and not path.exists():
+        return point_mae.fetch(str(source))
     if path.is_dir():
         path = path / "last.ckpt"
     if not path.is_file():
         raise InputError(f"There is no checkpoint {path}. Give the path of a run folder or of its last.ckpt.")
-    with reading(path, "a checkpoint"):
+    return path
+
+
+def read_checkpoint(source: str | Path) -> dict[str, Any]:
+    """A checkpoint's contents, in the current format."""
+    path = locate(source)
+    with reading(path, "a checkpoint"), torch.serialization.safe_globals(_NUMPY_SCALARS):
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
@@ -41,7 +62,9 @@ def read_checkpoint(source: str | Path) -> dict[str, Any]:
                 f"{path} is not a checkpoint of tensors and plain values. It was refused, and no code in it ran."
             ) from error
         if not isinstance(checkpoint, dict) or "pointurrl" not in checkpoint:
-            raise InputError(f"{path} is not a checkpoint of pointurrl. Give a run's last.ckpt.")
+            if isinstance(checkpoint, dict) and (weights := point_mae.weights_in(checkpoint)):
+                return point_mae.converted(weights, path)
+            raise InputError(f"{path} is not a checkpoint of pointurrl or Point-MAE. Give a run's last.ckpt.")
         if (version := checkpoint["pointurrl"]["format_version"]) > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."

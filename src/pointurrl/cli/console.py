@@ -17,9 +17,13 @@ def short_errors() -> Iterator[None]:
         sys.exit(2)
 
 
-def print_scores(metrics: Mapping[str, float]) -> None:
-    """The scores over all classes, each beside the untrained model's where that was scored."""
-    shown = {key: value for key, value in metrics.items() if key.count("/") == 1 and not key.startswith("untrained/")}
+def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:
+    """The scores, each beside the untrained model's where that was scored."""
+    shown = {
+        key: value
+        for key, value in metrics.items()
+        if (by_class or key.count("/") == 1) and not key.startswith("untrained/")
+    }
     print()
     for key, value in shown.items():
         before = metrics.get(key.replace("test/", "untrained/")) if key.startswith("test/") else None

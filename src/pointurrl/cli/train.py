@@ -33,10 +33,10 @@ def main() -> None:
 
 
 def _run(config: dict[str, Any]) -> None:
-    from pointurrl.training.job import run_job
+    from pointurrl.training.experiments import run_experiment
 
     try:
-        run = run_job(config)
+        run = run_experiment(config)
     except (KeyboardInterrupt, SystemExit):  # Lightning turns Ctrl-C and SIGTERM into SystemExit.
         if Path(config["output_dir"], "config.yaml").exists():
             raise InputError(

@@ -1,14 +1,23 @@
 """One LightningDataModule per dataset."""
 
-from pointurrl.data.base import ObjectDataModule, PointDataModule
+from pointurrl.data.base import PointDataModule
+from pointurrl.data.fewshot import FewShotDataModule
 from pointurrl.data.modelnet import ModelNetDataModule
+from pointurrl.data.objects import ObjectDataModule
+from pointurrl.data.s3dis import S3DISDataModule
+from pointurrl.data.scanobjectnn import ScanObjectNNDataModule
 from pointurrl.data.shapenet55 import ShapeNet55DataModule
+from pointurrl.data.shapenetpart import ShapeNetPartDataModule
 from pointurrl.data.synthetic import SyntheticDataModule
 
 __all__ = [
+    "FewShotDataModule",
     "ModelNetDataModule",
     "ObjectDataModule",
     "PointDataModule",
+    "S3DISDataModule",
+    "ScanObjectNNDataModule",
     "ShapeNet55DataModule",
+    "ShapeNetPartDataModule",
     "SyntheticDataModule",
 ]

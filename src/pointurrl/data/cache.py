@@ -70,6 +70,11 @@ class CloudStore:
         point_labels = None if self._point_labels is None else self._point_labels[rows]
         return Cloud(self._points[rows], int(self.labels[index]), point_labels)
 
+    def count_point_labels(self, indices: np.ndarray, num_classes: int) -> list[int]:
+        labels = (self[index].point_labels for index in indices)
+        counts = [np.bincount(some, minlength=num_classes) for some in labels if some is not None]
+        return np.sum(counts, axis=0).tolist()
+
 
 def cached(name: str, settings: dict[str, Any], sources: Sequence[Source]) -> CloudStore:
     """The clouds of `sources`, converted now unless the cache has them from the same files and `settings`."""

@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pointurrl.data.base import ObjectDataModule, Split
+from pointurrl.data.base import Split
 from pointurrl.data.cache import Source
+from pointurrl.data.objects import ObjectDataModule
 from pointurrl.data.sources import file_source, hdf5_source, mesh_points, mesh_source
 from pointurrl.errors import InputError, require_choice
 from pointurrl.io import download, find_files, read_hdf5, read_names, read_table

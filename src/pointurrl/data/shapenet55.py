@@ -4,8 +4,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from pointurrl.data.base import ObjectDataModule, Split
+from pointurrl.data.base import Split
 from pointurrl.data.cache import Source
+from pointurrl.data.objects import ObjectDataModule
 from pointurrl.data.sources import file_source, mesh_points, mesh_source
 from pointurrl.errors import InputError
 from pointurrl.io import find_files, read_names, read_npy

@@ -1,12 +1,11 @@
 """Sources for the file kinds that several datasets use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from pointurrl.data.base import as_object
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.errors import InputError
 from pointurrl.io import read_hdf5, sample_mesh
@@ -15,13 +14,31 @@ from pointurrl.transforms import Preprocessing
 MESH_POINTS = 8192
 
 
+def as_cloud(
+    points: np.ndarray,
+    label: int,
+    preprocessing: Preprocessing,
+    name: object,
+    point_labels: np.ndarray | None = None,
+    channels: int = 3,
+) -> Cloud:
+    """Check points that were read from `name`, drop the non-finite ones and put the rest in the model's frame."""
+    if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
+        raise InputError(f"{name} holds {points.dtype} of shape {points.shape}, not points (N, 3). Replace it.")
+    points = points[:, :channels]
+    if not np.isfinite(points).all():
+        finite = np.isfinite(points).all(axis=1)
+        points, point_labels = points[finite], None if point_labels is None else point_labels[finite]
+    return Cloud(preprocessing.frame(points, str(name)).to_model(points).astype(np.float32), label, point_labels)
+
+
 def file_source(path: Path, read: Callable[[Path], np.ndarray], label: int, preprocessing: Preprocessing) -> Source:
     """One object, whose points (N, 3) `read` gives."""
     return Source([path], partial(_read_file, path, read, label, preprocessing))
 
 
 def _read_file(path: Path, read: Callable[[Path], np.ndarray], label: int, preprocessing: Preprocessing) -> list[Cloud]:
-    return [as_object(read(path), label, preprocessing, path)]
+    return [as_cloud(read(path), label, preprocessing, path)]
 
 
 def mesh_points(preprocessing: Preprocessing) -> int:
@@ -33,16 +50,16 @@ def mesh_source(path: Path, label: int, preprocessing: Preprocessing) -> Source:
     return file_source(path, partial(sample_mesh, count=mesh_points(preprocessing)), label, preprocessing)
 
 
-def hdf5_source(path: Path, relabel: list[int | None], preprocessing: Preprocessing) -> Source:
+def hdf5_source(path: Path, relabel: Sequence[int | None], preprocessing: Preprocessing) -> Source:
     """The objects in arrays `data` (n, N, 3) and `label`. `relabel` maps the file's labels; None leaves a class out."""
     return Source([path], partial(_read_hdf5_objects, path, relabel, preprocessing))
 
 
-def _read_hdf5_objects(path: Path, relabel: list[int | None], preprocessing: Preprocessing) -> Iterator[Cloud]:
+def _read_hdf5_objects(path: Path, relabel: Sequence[int | None], preprocessing: Preprocessing) -> Iterator[Cloud]:
     points, labels = read_hdf5(path, "data", "label")
     for index, stored in enumerate(checked_labels(labels, len(points), range(len(relabel)), path)):
         if (label := relabel[stored]) is not None:
-            yield as_object(points[index], label, preprocessing, f"{path}, shape {index},")
+            yield as_cloud(points[index], label, preprocessing, f"{path}, shape {index},")
 
 
 def checked_labels(labels: np.ndarray, count: int, allowed: range, name: object) -> np.ndarray:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from pointurrl.data import shapes, surfaces
-from pointurrl.data.base import ObjectDataModule, Split, as_object
+from pointurrl.data.base import Split
 from pointurrl.data.cache import Cloud, Source
+from pointurrl.data.objects import ObjectDataModule
+from pointurrl.data.sources import as_cloud
 from pointurrl.errors import require, require_positive
 from pointurrl.transforms import Preprocessing
 
@@ -57,4 +59,4 @@ def _generate(stream: int, indices: range, preprocessing: Preprocessing) -> Iter
         # Twice the points that a step takes, so that each epoch sees another sample of the surface.
         rng = np.random.default_rng([stream, index])
         points, parts = shapes.generate_shape(label, 2 * preprocessing.num_points, rng)
-        yield as_object(points, label, preprocessing, f"Generated shape {index}", parts)
+        yield as_cloud(points, label, preprocessing, f"Generated shape {index}", parts)

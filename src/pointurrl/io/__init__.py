@@ -1,9 +1,9 @@
 """Files in and out. Readers import their libraries on use."""
 
 from pointurrl.io.arrays import read_hdf5, read_npy
-from pointurrl.io.files import atomic_write, cache_root, download, find_files
+from pointurrl.io.files import atomic_write, cache_root, download, find_files, write_bytes, write_text
 from pointurrl.io.meshes import sample_mesh
-from pointurrl.io.text import read_names, read_table
+from pointurrl.io.text import read_names, read_table, write_csv
 
 __all__ = [
     "atomic_write",
@@ -15,4 +15,7 @@ __all__ = [
     "read_npy",
     "read_table",
     "sample_mesh",
+    "write_bytes",
+    "write_csv",
+    "write_text",
 ]

@@ -29,6 +29,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
 def cache_root() -> Path:
     """Where converted datasets and downloads go: `POINTURRL_CACHE`, or the user's cache folder."""
     if chosen := os.environ.get("POINTURRL_CACHE"):

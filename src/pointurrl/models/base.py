@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from torch.optim import Optimizer
 
 from pointurrl.errors import InputError, require, require_positive
 from pointurrl.models import schedule
-from pointurrl.models.inputs import Inputs, finite_rows, named_clouds
+from pointurrl.models.inputs import Inputs, named_clouds
 from pointurrl.nn import PointEncoder
 from pointurrl.transforms import Frame, Preprocessing, UpAxis
 
@@ -28,23 +28,34 @@ FORMAT_VERSION = 1
 """Of checkpoints. Raise it, and add a migration to `pointurrl.checkpoints`, when a stored name or shape changes."""
 
 
-class Prepared(NamedTuple):
-    points: Tensor
-    """(B, num_points, 3), in the model's frame and on its device"""
-    frames: list[Frame]
-    clouds: list[np.ndarray]
-    """The inputs as they were given, (N, 3)"""
+class Placed(NamedTuple):
+    cloud: np.ndarray
+    """(N, 3 + features): an input's finite points, in the model's frame"""
+    frame: Frame
+    finite: np.ndarray
+    """Which of the input's points those are"""
 
 
 class PointModel(LightningModule):
-    """The base of all tasks. A subclass calls `_remember` with its constructor's arguments.
+    """The base of all tasks, and by itself a model that can only `embed`.
+
+    A subclass calls `_remember` with its constructor's further arguments.
 
     Attributes:
         preprocessing, class_names: Taken from the DataModule when training starts, and stored in checkpoints.
+        headline: The score by which an epoch is selected, and whether its "max" or its "min" is best.
+        confusion: For a model with classes, the last scoring pass's counts (true class, predicted class).
     """
 
+    headline: ClassVar[tuple[str, str]]
+    confusion: Tensor | None = None
+
     def __init__(
-        self, encoder: PointEncoder | dict[str, Any] | None, lr: float, weight_decay: float, warmup_epochs: float
+        self,
+        encoder: PointEncoder | dict[str, Any] | None = None,
+        lr: float = 1e-3,
+        weight_decay: float = 0.05,
+        warmup_epochs: float = 10,
     ) -> None:
         super().__init__()
         require_positive(lr=lr)
@@ -54,11 +65,12 @@ class PointModel(LightningModule):
         self.lr, self.weight_decay, self.warmup_epochs = lr, weight_decay, warmup_epochs
         self.preprocessing = Preprocessing()
         self.class_names: Sequence[str] = ()
+        self._remember()
 
     def _remember(self, **arguments: Any) -> None:
         """Keep the arguments that rebuild this model, as the built-in types that restricted loading accepts."""
         shared = {"lr": self.lr, "weight_decay": self.weight_decay, "warmup_epochs": self.warmup_epochs}
-        self._set_hparams(_plain(shared | arguments | {"encoder": self.encoder.settings}))
+        self._set_hparams(_plain(shared | arguments | {"encoder": self.encoder.settings}))  # Adds to earlier ones.
         self._hparams_name = "kwargs"
 
     def adopt(self, datamodule: object) -> None:
@@ -155,7 +167,8 @@ class PointModel(LightningModule):
 
     def _log_per_class(self, key: str, names: Sequence[str], values: Tensor) -> None:
         """Log `key`/name for each class whose value is not NaN."""
-        self.log_dict({f"{key}/{name}": value for name, value in zip(names, values, strict=False) if not value.isnan()})
+        pairs = zip(names, values.reshape(-1), strict=False)  # torchmetrics squeezes a single class's value.
+        self.log_dict({f"{key}/{name}": value for name, value in pairs if not value.isnan()})
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -169,19 +182,22 @@ class PointModel(LightningModule):
             for module, mode in modes.items():
                 module.training = mode
 
-    def _prepared(self, inputs: Inputs, up: UpAxis | None, batch_size: int) -> Iterator[Prepared]:
-        """The inputs in preprocessed batches, read only as they are needed."""
-        require_positive(batch_size=batch_size)
+    def _placed(self, inputs: Inputs, up: UpAxis | None) -> Iterator[Placed]:
+        """Each input in the model's frame, read only when it is needed."""
         preprocessing = replace(self.preprocessing, up_axis=up or self.preprocessing.up_axis)
-        stream = named_clouds(inputs)
+        for name, cloud in named_clouds(inputs, 3 + self.encoder.num_features):
+            finite = np.isfinite(cloud).all(axis=1)
+            kept = cloud if finite.all() else cloud[finite]
+            frame = preprocessing.frame(kept, name)
+            self.encoder.warn_if_too_few(len(kept), name)
+            yield Placed(frame.to_model(kept), frame, finite)
+
+    def _batches(self, inputs: Inputs, up: UpAxis | None, batch_size: int) -> Iterator[tuple[Tensor, list[Placed]]]:
+        """Preprocessed points (B, num_points, 3 + features) on the model's device, with the inputs they come from."""
+        require_positive(batch_size=batch_size)
+        stream = self._placed(inputs, up)
         while batch := list(islice(stream, batch_size)):
-            frames, placed = [], []
-            for name, cloud in batch:
-                finite = cloud[finite_rows(cloud)]
-                frames.append(preprocessing.frame(finite, name))
-                placed.append(frames[-1].to_model(finite))
-                self.encoder.warn_if_too_few(len(finite), name)
-            yield Prepared(preprocessing.sample(placed, self.device), frames, [cloud for _, cloud in batch])
+            yield self.preprocessing.sample([placed.cloud for placed in batch], self.device), batch
 
     def embed(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """One vector for each cloud: float32 (B, 2D), the maximum and the mean of its patch tokens.
@@ -191,7 +207,7 @@ class PointModel(LightningModule):
             up: The inputs' up axis; by default that of the training data.
         """
         with self.evaluating():
-            vectors = [self.encoder(batch.points).pooled().cpu() for batch in self._prepared(inputs, up, batch_size)]
+            vectors = [self.encoder(points).pooled().cpu() for points, _ in self._batches(inputs, up, batch_size)]
         return torch.cat([torch.empty(0, 2 * self.encoder.width), *vectors]).numpy()
 
 

@@ -33,9 +33,3 @@ def named_clouds(inputs: Inputs, columns: int = 3) -> Iterator[tuple[str, np.nda
         if cloud.ndim != 2 or cloud.shape[1] < columns or cloud.shape[1] > max(len(cloud), 16):
             raise InputError(f"{name} has shape {cloud.shape}. Give one row of {columns} values for each point.")
         yield name, cloud[:, :columns]
-
-
-def finite_rows(cloud: np.ndarray) -> np.ndarray | slice:
-    """An index of the points that have no NaN or infinity."""
-    finite = np.isfinite(cloud)
-    return slice(None) if finite.all() else finite.all(axis=1)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 
 class ClassMean(Metric):
@@ -31,3 +32,52 @@ class ClassMean(Metric):
             "class_mean": per_class[self.counts > 0].mean(),
             "count": count,
         }
+
+
+class ClassScores(Metric):
+    """Scores of predicted labels, from counts pooled over all items. A true label of -1 is passed over."""
+
+    full_state_update = False
+    confusion: Tensor
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.add_state("confusion", torch.zeros(num_classes, num_classes, dtype=torch.long), dist_reduce_fx="sum")
+
+    def update(self, predicted: Tensor, truth: Tensor) -> None:
+        """Labels of the same shape."""
+        self.confusion += multiclass_confusion_matrix(predicted, truth, len(self.confusion), ignore_index=-1)
+
+    def compute(self) -> dict[str, Tensor]:
+        """`recall` and `iou` are per class.
+
+        `mean_accuracy` is over the classes that occur; the others' recall is NaN. `miou` is over all classes, and one
+        that is neither true nor predicted anywhere scores 0, as in the S3DIS literature.
+        """
+        hits, true, predicted = self.confusion.diag(), self.confusion.sum(dim=1), self.confusion.sum(dim=0)
+        recall, iou = hits / true, hits / (true + predicted - hits).clamp_min(1)
+        return {
+            "accuracy": hits.sum() / true.sum(),
+            "recall": recall,
+            "mean_accuracy": recall[true > 0].mean(),
+            "iou": iou,
+            "miou": iou.mean(),
+            "count": true.sum(),
+            "confusion": self.confusion.clone(),
+        }
+
+
+def shape_iou(predicted: Tensor, truth: Tensor, own_parts: Tensor) -> Tensor:
+    """Each shape's mean IoU over its category's parts, (B,). A part that is neither true nor predicted scores 1.
+
+    Args:
+        predicted, truth: Part labels (B, N). A true label of -1 is passed over.
+        own_parts: (B, parts), True for the parts of each shape's category.
+    """
+
+    def count(labels: Tensor, where: Tensor) -> Tensor:
+        return torch.zeros_like(own_parts, dtype=torch.long).scatter_add_(1, labels.clamp_min(0), where.long())
+
+    both = count(truth, predicted == truth)
+    either = count(truth, truth >= 0) + count(predicted, truth >= 0) - both
+    return (torch.where(either > 0, both / either, 1.0) * own_parts).sum(dim=1) / own_parts.sum(dim=1)

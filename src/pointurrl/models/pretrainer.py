@@ -56,6 +56,8 @@ class Pretrainer(PointModel):
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
     """
 
+    headline = ("patch_chamfer_l2", "min")
+
     def __init__(
         self,
         encoder: PointEncoder | dict[str, Any] | None = None,
@@ -191,17 +193,17 @@ class Pretrainer(PointModel):
         require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
         results = []
         with self.evaluating():
-            for batch in self._prepared(inputs, up, batch_size):
-                visible, hidden, predicted = self._rebuild(batch.points, mask_ratio, [seed] * len(batch.points))
+            for points, batch in self._batches(inputs, up, batch_size):
+                visible, hidden, predicted = self._rebuild(points, mask_ratio, [seed] * len(points))
                 distances = _patch_chamfer(predicted, hidden).tolist()
-                clouds = [_placed(patches) for patches in (visible, Patches(hidden.centers, predicted), hidden)]
-                for index, frame in enumerate(batch.frames):
-                    seen, rebuilt, truth = (frame.to_input(cloud[index]) for cloud in clouds)
+                clouds = [_at_centers(patches) for patches in (visible, Patches(hidden.centers, predicted), hidden)]
+                for index, placed in enumerate(batch):
+                    seen, rebuilt, truth = (placed.frame.to_input(cloud[index]) for cloud in clouds)
                     results.append(Reconstruction(seen, rebuilt, truth, distances[index]))
         return results[0] if is_single(inputs) else results
 
 
-def _placed(patches: Patches) -> np.ndarray:
+def _at_centers(patches: Patches) -> np.ndarray:
     """All the patches' points at their centres, (B, G * K, 3)."""
     return (patches.points[..., :3] + patches.centers[:, :, None]).flatten(1, 2).cpu().numpy()
 

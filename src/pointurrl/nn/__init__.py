@@ -3,7 +3,18 @@
 from pointurrl.nn.decoder import PatchDecoder
 from pointurrl.nn.embedder import PatchEmbedder
 from pointurrl.nn.encoder import Encoding, Patches, PointEncoder
+from pointurrl.nn.heads import SegmentationHead, classification_head
 from pointurrl.nn.masking import Masking
 from pointurrl.nn.moco import MoCo
 
-__all__ = ["Encoding", "Masking", "MoCo", "PatchDecoder", "PatchEmbedder", "Patches", "PointEncoder"]
+__all__ = [
+    "Encoding",
+    "Masking",
+    "MoCo",
+    "PatchDecoder",
+    "PatchEmbedder",
+    "Patches",
+    "PointEncoder",
+    "SegmentationHead",
+    "classification_head",
+]

@@ -1,5 +1,6 @@
 """The encoder: cloud -> patches -> tokens."""
 
+import math
 import warnings
 from functools import partial
 from typing import Any, NamedTuple
@@ -142,6 +143,12 @@ class PointEncoder(nn.Module):
         if self.class_token is None:
             return Encoding(tokens, None, patches.centers)
         return Encoding(tokens[:, 1:], tokens[:, 0], patches.centers)
+
+    def encode_levels(self, patches: Patches) -> Tensor:
+        """The patch tokens after a third, two thirds and all of the blocks, each normed: (B, G, 3D)."""
+        layers = list(self.transformer.layers(*self._sequence(patches)))
+        chosen = (layers[math.ceil(third * self.depth / 3) - 1] for third in (1, 2, 3))
+        return torch.cat([self.transformer.norm(layer[:, -patches.centers.shape[1] :]) for layer in chosen], dim=2)
 
     def forward(self, points: Tensor) -> Encoding:
         """(B, N, 3 + features), already preprocessed. FPS starts at random in training and else from index 0."""

@@ -2,7 +2,7 @@
 
 from pointurrl.ops.backend import backend_name
 from pointurrl.ops.chamfer import chamfer_distance
-from pointurrl.ops.neighbors import gather, group, knn
+from pointurrl.ops.neighbors import gather, group, interpolate, knn
 from pointurrl.ops.sampling import farthest_point_sample
 
-__all__ = ["backend_name", "chamfer_distance", "farthest_point_sample", "gather", "group", "knn"]
+__all__ = ["backend_name", "chamfer_distance", "farthest_point_sample", "gather", "group", "interpolate", "knn"]

@@ -1,5 +1,7 @@
 """Nearest neighbours and what is built from them."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pointurrl.errors import InputError, require_positive
@@ -42,3 +44,19 @@ def group(centers: Tensor, points: Tensor, patch_size: int) -> tuple[Tensor, Ten
         The patches relative to their centres (B, G, K, 3), and their indices (B, G, K).
     """
     return _neighborhoods(centers, points, patch_size)
+
+
+def interpolate(queries: Tensor, centers: Tensor, values: Tensor, count: int = 3) -> Tensor:
+    """Carry `values` (B, G, C) from `centers` (B, G, 3) to `queries` (B, Q, 3), as (B, Q, C).
+
+    Each query gets the mean over its `count` nearest centres, weighted by the inverse of the squared distance.
+    """
+    batch, num_centers, _ = centers.shape
+    distances, indices = knn(queries, centers, min(count, num_centers))
+    weights = F.normalize(1 / (distances + 1e-8), p=1, dim=2, eps=0)
+    rows = indices + num_centers * torch.arange(batch, device=indices.device)[:, None, None]
+    # A weighted sum of rows that never holds the `count` copies of the output.
+    mixed = F.embedding_bag(
+        rows.flatten(0, 1), values.flatten(0, 1).float(), mode="sum", per_sample_weights=weights.flatten(0, 1)
+    )
+    return mixed.unflatten(0, (batch, -1)).to(values.dtype)

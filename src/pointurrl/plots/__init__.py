@@ -1,6 +1,7 @@
-"""Figures and the run report. The functions give Matplotlib figures, which a notebook shows and `savefig` stores."""
+"""Figures and the run report. The functions give Matplotlib figures, which `savefig` stores."""
 
-from pointurrl.plots.charts import curves
+from pointurrl.plots.charts import comparison, confusion_matrix, curves, tsne
+from pointurrl.plots.clouds import reconstructions
 from pointurrl.plots.report import png, report
 
-__all__ = ["curves", "png", "report"]
+__all__ = ["comparison", "confusion_matrix", "curves", "png", "reconstructions", "report", "tsne"]

@@ -1,8 +1,10 @@
 """Charts of numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 
@@ -15,4 +17,49 @@ def curves(history: Mapping[str, Mapping[int, float]]) -> Figure:
         axes.plot(*zip(*sorted(values.items()), strict=True), marker="." if len(values) < 50 else "")
         axes.set_title(name, parse_math=False)
         axes.grid(alpha=0.3)
+    return figure
+
+
+def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
+    """Counts (true class, predicted class), coloured by their share of the true class."""
+    side = 4 + 0.13 * len(names)
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    image = axes.imshow(counts / counts.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(names)), names, rotation=90, size="small", parse_math=False)
+    axes.set_yticks(range(len(names)), names, size="small", parse_math=False)
+    figure.colorbar(image, label="share of the true class", shrink=0.6)
+    return figure
+
+
+def tsne(features: np.ndarray, labels: np.ndarray, names: Sequence[str], max_points: int = 3000) -> Figure:
+    """A seeded t-SNE map of features (n, D), with each class of `labels` (n,) named at its median."""
+    from sklearn.manifold import TSNE
+
+    kept = np.random.default_rng(0).permutation(len(labels))[:max_points]
+    mapping = TSNE(perplexity=min(30, (len(kept) - 1) / 3), init="random", random_state=0)
+    places, labels = mapping.fit_transform(features[kept]), labels[kept]
+    figure = Figure(figsize=(9, 8), layout="constrained")
+    axes = figure.add_subplot(xticks=[], yticks=[])
+    colors = np.array([color for name in ("tab20", "tab20b", "tab20c") for color in colormaps[name](range(20))])
+    axes.scatter(places[:, 0], places[:, 1], s=12, c=colors[labels % len(colors)], linewidths=0)
+    for label in np.unique(labels):
+        x, y = np.median(places[labels == label], axis=0)
+        axes.text(x, y, names[label], size="small", ha="center", va="bottom", parse_math=False)
+    return figure
+
+
+def comparison(labels: Sequence[str], scores: Mapping[str, Sequence[tuple[float | None, float | None]]]) -> Figure:
+    """One panel for each score, with the mean and the standard deviation of each of `labels`."""
+    margin = 0.08 * max(map(len, labels))
+    figure = Figure(figsize=(margin + 3 * len(scores), 1.3 + 0.4 * len(labels)), layout="constrained")
+    panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]
+    for axes, (name, values) in zip(panels, scores.items(), strict=True):
+        means, spreads = np.array(values, dtype=float).T
+        axes.errorbar(means, range(len(labels)), xerr=np.nan_to_num(spreads), fmt="o", capsize=3)
+        axes.set_title(name, parse_math=False)
+        axes.locator_params(axis="x", nbins=4)
+        axes.grid(alpha=0.3)
+    panels[0].set_yticks(range(len(labels)), labels, parse_math=False)
+    panels[0].set_ylim(len(labels) - 0.5, -0.5)
     return figure

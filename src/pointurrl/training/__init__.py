@@ -1,5 +1,20 @@
 """From a Hydra config to a finished run."""
 
-from pointurrl.training.job import Run, train
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Run", "train"]
+# Loaded on use: summarising a sweep needs neither PyTorch nor Lightning.
+_HOMES = {"Run": "job", "evaluate": "evaluation", "summarize": "summary", "train": "experiments"}
+__all__ = ["Run", "evaluate", "summarize", "train"]
+
+if TYPE_CHECKING:
+    from pointurrl.training.evaluation import evaluate
+    from pointurrl.training.experiments import train
+    from pointurrl.training.job import Run
+    from pointurrl.training.summary import summarize
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

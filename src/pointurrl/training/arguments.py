@@ -62,15 +62,20 @@ def target_of(section: str, settings: dict[str, Any], base: type[T]) -> type[T]:
     return target
 
 
+def check_arguments(section: str, arguments: dict[str, Any], target: type) -> None:
+    parameters = parameters_of(target)
+    for key, value in arguments.items():
+        if key not in parameters:
+            raise InputError(f"There is no key {section}.{key}: {target.__name__} takes {', '.join(parameters)}.")
+        check_type(f"{section}.{key}", value, parameters[key])
+
+
 def construct(section: str, settings: dict[str, Any], base: type[T], **supplied: Any) -> T:
     """Build the section's class from its keys. Of the `supplied` arguments, it gets those that it takes."""
     target = target_of(section, settings, base)
     parameters = parameters_of(target)
     arguments = {key: value for key, value in settings.items() if key != "_target_"}
-    for key, value in arguments.items():
-        if key not in parameters:
-            raise InputError(f"There is no key {section}.{key}: {target.__name__} takes {', '.join(parameters)}.")
-        check_type(f"{section}.{key}", value, parameters[key])
+    check_arguments(section, arguments, target)
     try:
         return target(**{key: value for key, value in supplied.items() if key in parameters} | arguments)
     except SettingError as error:

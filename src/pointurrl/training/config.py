@@ -176,4 +176,7 @@ def _resumed(folder: Path, overrides: list[Override]) -> Config:
         raise InputError("A resumed run stays in its folder. Leave output_dir out, or copy the folder first.")
     with reading(folder / "config.yaml", "a run's settings"):
         stored = cast(Config, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
-    return overridden(stored, overrides) | {"resume": str(folder), "output_dir": str(folder)}
+    if not isinstance(stored, dict) or "pretrained" not in stored:
+        raise InputError(f"resume: {folder / 'config.yaml'} is not that of a training run. Give such a run's folder.")
+    # A run from an earlier release lacks the top-level keys added since.
+    return overridden(plain(composed([])) | stored, overrides) | {"resume": str(folder), "output_dir": str(folder)}

@@ -1,12 +1,11 @@
-"""The run folder: config.yaml, last.ckpt, metrics.json, report.html and logs/."""
+"""Claiming a run folder, so that no run overwrites another."""
 
-import json
 from pathlib import Path
 
 import yaml
 
 from pointurrl.errors import InputError
-from pointurrl.io import atomic_write
+from pointurrl.io import write_text
 from pointurrl.training.config import Config
 
 _RUN_FILES = ("config.yaml", "last.ckpt", "metrics.json", "report.html")
@@ -21,21 +20,14 @@ def check_free(folder: Path) -> None:
         )
 
 
-def write_config(folder: Path, config: Config, resumed: bool) -> None:
+def write_config(folder: Path, config: Config) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not resumed:
+        if config.get("resume"):
+            config = config | {"resume": None}
+        else:
             check_free(folder)
             (folder / "config.yaml").touch(exist_ok=False)  # Of two jobs that got this far, one fails here.
         write_text(folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     except OSError as error:
         raise InputError(f"output_dir: cannot write to {folder} ({error.strerror}). Choose another.") from error
-
-
-def write_metrics(folder: Path, metrics: dict[str, float]) -> None:
-    write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as partial:
-        partial.write_text(text, encoding="utf-8")

@@ -1,8 +1,8 @@
-"""One run: check the settings, fit, test, and write the run folder."""
+"""Training one model: check the settings, fit, and score."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback
@@ -12,16 +12,23 @@ from lightning.pytorch.loggers import Logger
 from pointurrl import ops
 from pointurrl.checkpoints import load, read_checkpoint
 from pointurrl.data import PointDataModule
-from pointurrl.errors import require
-from pointurrl.models import PointModel
+from pointurrl.errors import InputError, require
+from pointurrl.models import Classifier, PartSegmenter, PointModel
 from pointurrl.training import folder as run_folder
-from pointurrl.training.arguments import check_type
-from pointurrl.training.build import build_data, build_model, extra_callbacks, scoring_callbacks
+from pointurrl.training.arguments import check_type, target_of
+from pointurrl.training.build import build_data, build_encoder, build_model, extra_callbacks, scoring_callbacks
 from pointurrl.training.callbacks import AtomicCheckpointIO, SeedEachEpoch, StopWhenDiverged, StoreConfig
-from pointurrl.training.config import Config, load_config
+from pointurrl.training.config import Config
 from pointurrl.training.loggers import check_logger, open_loggers, read_history
-from pointurrl.training.outputs import write_report
-from pointurrl.training.trainer import checked_trainer_settings, make_trainer, quiet_lightning, scoring_trainer
+from pointurrl.training.trainer import checked_trainer_settings, make_trainer, scoring_trainer
+
+_TYPES = {
+    "seed": int,
+    "output_dir": str,
+    "pretrained": str | None,
+    "score_untrained": bool,
+    "select": Literal["last", "best"],
+}
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,12 @@ class Run:
     folder: Path
 
 
-def train(*words: str) -> Run:
-    """Do what `pointurrl-train` does with the same words, as in `train("experiment=demo", "seed=1")`."""
-    return run_job(load_config(words))
-
-
 @dataclass(frozen=True)
 class Job:
     """A run whose settings and data have passed their checks. Nothing has been written to its folder yet."""
 
     config: Config
+    folder: Path
     model: PointModel
     data: PointDataModule
     callbacks: list[Callback]
@@ -50,7 +53,7 @@ class Job:
 
 
 def prepare(config: Config) -> Job:
-    for key, annotation in {"seed": int, "output_dir": str, "pretrained": str | None, "score_untrained": bool}.items():
+    for key, annotation in _TYPES.items():
         check_type(key, config[key], annotation)
     require(config["seed"] >= 0, "seed", config["seed"], "at least 0")
     ops.backend_name()
@@ -65,56 +68,62 @@ def prepare(config: Config) -> Job:
         # Now, so that a broken file gets our short error. It also knows an encoder that came from `pretrained`.
         config |= {"encoder": read_checkpoint(resume_from)["hyper_parameters"]["encoder"]}
     torch.manual_seed(config["seed"])
-    data = build_data(config)
-    model = build_model(config, data, None if resume_from else config["pretrained"])
-    callbacks = scoring_callbacks(config, model) + extra_callbacks(config)
+    data = build_data(config, target_of("model", config["model"], PointModel))
+    encoder = build_encoder(config, data, None if resume_from else config["pretrained"])
     data.setup()
-    model.adopt(data)
-    _check_sizes(config, model, data)
+    model = build_model(config, encoder, data)
+    _check_together(config, model, data)
+    callbacks = scoring_callbacks(config, model) + extra_callbacks(config)
 
     # As they turned out, and so that the run can be resumed from any working directory.
-    config |= {
-        "encoder": model.encoder.settings,
-        "data": config["data"] | {"root": config["data"]["root"] and str(data.root)},
-        "pretrained": config["pretrained"] and _absolute_if_file(config["pretrained"]),
-    }
-    return Job(config, model, data, callbacks, resume_from)
+    config |= {"encoder": encoder.settings, "pretrained": _absolute(config["pretrained"])}
+    for section in {"data", "finetune_data"} & set(config):
+        config[section] = config[section] | {"root": _absolute(config[section].get("root"))}
+    return Job(config, folder, model, data, callbacks, resume_from)
 
 
-def _check_sizes(config: Config, model: PointModel, data: PointDataModule) -> None:
-    points, needed = model.preprocessing.num_points, model.encoder.min_points
+def _check_together(config: Config, model: PointModel, data: PointDataModule) -> None:
+    """Settings that are wrong only in combination."""
+    trainer, points, needed = config["trainer"], model.preprocessing.num_points, model.encoder.min_points
     require(points >= needed, "data.num_points", points, f"at least {needed}, to cut the encoder's patches")
-    limit, batches = config["trainer"]["limit_train_batches"], len(data.train_dataloader())
+    limit, batches = trainer["limit_train_batches"], len(data.train_dataloader())
     require(limit * batches >= 1, "trainer.limit_train_batches", limit, f"at least one of the {batches} batches")
+    if isinstance(model, Classifier | PartSegmenter):
+        require(data.batch_size > 1, "data.batch_size", data.batch_size, "at least 2, for the head's BatchNorm")
+    validates = trainer["limit_val_batches"] and trainer["check_val_every_n_epoch"] <= trainer["max_epochs"]
+    if config["select"] == "best" and not ("val" in data.splits and validates):
+        raise InputError(
+            "select=best chooses on validation data, never on the test split. Set data.val_fraction, as in 0.1, "
+            "and let validation run (trainer.limit_val_batches, trainer.check_val_every_n_epoch)."
+        )
 
 
-def _absolute_if_file(name: str) -> str:
-    path = Path(name).expanduser()
-    return str(path.resolve()) if path.exists() else name
+def _absolute(name: str | None) -> str | None:
+    """The name of a released checkpoint is no file, and stays."""
+    return str(path.resolve()) if name and (path := Path(name).expanduser()).exists() else name
 
 
-def run_job(config: Config) -> Run:
-    with quiet_lightning():
-        job = prepare(config)
-        folder = Path(job.config["output_dir"]).expanduser()
-        run_folder.write_config(folder, job.config | {"resume": None}, resumed=bool(job.config["resume"]))
-        with open_loggers(job.config, folder) as loggers:
-            metrics = {}
-            if job.config["score_untrained"] and not job.resume_from:
-                untrained = score(job.config, job.model, job.data)
-                metrics = {key.replace("test/", "untrained/"): value for key, value in untrained.items()}
-            checkpoint, steps = _fit(job, folder, loggers)
-            # From the file, so that the scores are those of what the user gets.
-            model = load(checkpoint)
-            metrics |= score(job.config, model, job.data)
-            for logger in loggers:
-                logger.log_metrics(metrics, step=steps)
-                logger.save()
-        history = read_history(folder)
-        metrics = {key: values[max(values)] for key, values in history.items() if _is_summary(key)} | metrics
-        run_folder.write_metrics(folder, metrics)
-        write_report(folder, job.config, metrics, history, model, job.data)
-    return Run(model, metrics, checkpoint, folder)
+def fit_and_score(job: Job) -> Run:
+    """Fill the job's folder with its config, logs and checkpoints."""
+    run_folder.write_config(job.folder, job.config)
+    with open_loggers(job.config, job.folder) as loggers:
+        metrics = {}
+        if job.config["score_untrained"] and not job.resume_from:
+            untrained = score(job.config, job.model, job.data)
+            metrics = {key.replace("test/", "untrained/"): value for key, value in untrained.items()}
+        steps = _fit(job, loggers)
+        # From the file, so that the scores are those of what the user gets.
+        checkpoint = job.folder / f"{job.config['select']}.ckpt"
+        model = load(checkpoint)
+        if job.config["select"] == "best":
+            metrics["val/selected_epoch"] = read_checkpoint(checkpoint)["epoch"]
+        metrics |= score(job.config, model, job.data)
+        for logger in loggers:
+            logger.log_metrics(metrics, step=steps)
+            logger.save()
+    history = read_history(job.folder)
+    last_epoch = {key: values[max(values)] for key, values in history.items() if _is_summary(key)}
+    return Run(model, last_epoch | metrics, checkpoint, job.folder)
 
 
 def _is_summary(key: str) -> bool:
@@ -122,22 +131,20 @@ def _is_summary(key: str) -> bool:
     return key.startswith(("train/", "val/")) and key not in ("train/step_loss", "train/mask_ratio")
 
 
-def _fit(job: Job, folder: Path, loggers: list[Logger]) -> tuple[Path, int]:
-    """Train. Gives the checkpoint to score and the number of steps."""
-    last = ModelCheckpoint(folder, "last", enable_version_counter=False, save_on_train_epoch_end=True)
-    callbacks = [
-        SeedEachEpoch(job.config["seed"]),
-        StopWhenDiverged(),
-        StoreConfig(job.config),
-        LearningRateMonitor(),
-        *job.callbacks,
-        last,
-    ]
+def _fit(job: Job, loggers: list[Logger]) -> int:
+    """Train, and give the number of steps."""
+    callbacks = [SeedEachEpoch(job.config["seed"]), StopWhenDiverged(), StoreConfig(job.config), LearningRateMonitor()]
+    callbacks += job.callbacks
+    if job.config["select"] == "best":
+        name, mode = job.model.headline
+        options: dict[str, Any] = {"mode": mode, "enable_version_counter": False, "save_on_train_epoch_end": False}
+        callbacks.append(ModelCheckpoint(job.folder, "best", monitor=f"val/{name}", **options))
+    callbacks.append(ModelCheckpoint(job.folder, "last", enable_version_counter=False, save_on_train_epoch_end=True))
     trainer = make_trainer(
         job.config["trainer"], callbacks, logger=loggers, enable_checkpointing=True, plugins=[AtomicCheckpointIO()]
     )
     trainer.fit(job.model, datamodule=job.data, ckpt_path=job.resume_from, weights_only=True)
-    return folder / "last.ckpt", trainer.global_step
+    return trainer.global_step
 
 
 def score(config: Config, model: PointModel, data: PointDataModule) -> dict[str, float]:

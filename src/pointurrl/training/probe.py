@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from pointurrl.data import ObjectDataModule
-from pointurrl.data.base import Objects, stratified_split
+from pointurrl.data.objects import Objects, stratified_split
 from pointurrl.errors import require, require_positive
 from pointurrl.models import PointModel
 from pointurrl.models.probe import probe_accuracy

@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import ValueType
+from hydra.core.override_parser.types import Override, ValueType
 from omegaconf import DictConfig
 
 from pointurrl.errors import InputError
 from pointurrl.training.config import Config, as_words, composed, load_config, new_folder, parse, plain, quoted
-from pointurrl.training.job import prepare
+from pointurrl.training.experiments import check_experiment
 from pointurrl.training.trainer import quiet_lightning
 
 
@@ -32,7 +32,7 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
     Returns:
         The folder that holds one run folder per job.
     """
-    overrides = parse(words, sweep=True)
+    overrides = parse([*words, *_table_cells(parse(words, sweep=True))], sweep=True)
     fixed = as_words(override for override in overrides if not override.is_sweep_override())
     axes = {}
     for override in overrides:
@@ -56,10 +56,21 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
         raise InputError(f"Two jobs would share the folder {max(names, key=names.count)}. List each value once.")
     with quiet_lightning():
         for job_words, name in zip(jobs, names, strict=True):
-            prepare(load_config(job_words) | {"output_dir": str(folder / name)})
+            check_experiment(load_config(job_words) | {"output_dir": str(folder / name)})
     arguments = [word for word in as_words(overrides) if not word.startswith("output_dir=")]
     run_hydra(["--multirun", *arguments, f"output_dir={quoted(folder)}"], partial(_run, job, named))
     return folder
+
+
+def _table_cells(overrides: list[Override]) -> list[str]:
+    """An ablation sweeps over the cells of its table, unless the user has set what the cells vary."""
+    choosing = (item for item in overrides if item.key_or_group in ("experiment", "hydra.searchpath"))
+    config = composed(as_words(item for item in choosing if not item.is_sweep_override()))
+    cells = config.get("cells", {})
+    varied = {"cell", *(key for cell in cells.values() for key in cell)}
+    if not cells or any(override.key_or_group.rpartition(".")[2] in varied for override in overrides):
+        return []
+    return ["cell=" + ",".join(cells)]
 
 
 def _job_name(words: Sequence[str], named: Sequence[str]) -> str:

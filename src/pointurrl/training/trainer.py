@@ -95,6 +95,7 @@ def quiet_lightning() -> Iterator[None]:
         for advice in (
             "does not have many workers",
             "smaller than the logging interval",
+            "in eval mode at the start of training",  # A frozen encoder is.
             "exists and is not empty",
             "Total length of .* across ranks is zero",
             "isinstance.treespec, LeafSpec",

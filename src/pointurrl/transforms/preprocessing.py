@@ -35,8 +35,13 @@ class Frame:
     scale: float
     up_axis: UpAxis
 
-    def to_model(self, xyz: np.ndarray) -> np.ndarray:
-        return (xyz - self.center) @ (_TO_Y_UP[self.up_axis] / self.scale)
+    def to_model(self, cloud: np.ndarray) -> np.ndarray:
+        """Points (N, 3), or (N, 6) with colours from 0 to 255 or from 0 to 1, which become -0.5 to 0.5."""
+        xyz = (cloud[:, :3] - self.center) @ (_TO_Y_UP[self.up_axis] / self.scale)
+        if cloud.shape[1] == 3:
+            return xyz
+        colors = cloud[:, 3:]
+        return np.hstack([xyz, colors / (255 if colors.max() > 1 else 1) - 0.5])
 
     def to_input(self, xyz: np.ndarray) -> np.ndarray:
         return xyz @ (_TO_Y_UP[self.up_axis].T * self.scale) + self.center
@@ -44,7 +49,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """An object's preprocessing. A checkpoint stores the one that it was trained with.
+    """A model's preprocessing. Its checkpoint stores the one that it was trained with.
 
     The steps are `frame`, then `draw` on the host, then `thin` on the device.
 
@@ -52,22 +57,31 @@ class Preprocessing:
         normalize: Move the mean point to the origin and the farthest to distance 1.
         sampling: How a larger cloud is reduced: "random" keeps its density, "fps" evens it out.
         up_axis: Of the inputs. They are turned so that it becomes y.
+        block_size: Makes the inputs scenes, seen in columns this many metres wide. Scenes keep their scale.
     """
 
     num_points: int = 1024
     normalize: bool = True
     sampling: Literal["random", "fps"] = "random"
     up_axis: UpAxis = "y"
+    block_size: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive(num_points=self.num_points)
+        require_positive(num_points=self.num_points, block_size=1 if self.block_size is None else self.block_size)
         require_choice("sampling", self.sampling, ("random", "fps"))
         require_choice("up_axis", self.up_axis, _TO_Y_UP)
 
-    def frame(self, xyz: np.ndarray, name: str) -> Frame:
-        """The frame of a whole cloud (N, 3) of finite points, which errors call `name`."""
+    def frame(self, cloud: np.ndarray, name: str) -> Frame:
+        """The frame of a whole cloud (N, 3 + colours) of finite points, which errors call `name`."""
+        xyz, colors = cloud[:, :3], cloud[:, 3:]
+        if colors.size and (colors.min() < 0 or colors.max() > 255):
+            raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
         if (xyz == xyz[:1]).all():
             raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
+        if self.block_size is not None:
+            low, high = xyz.min(axis=0).astype(np.float64), xyz.max(axis=0)
+            floor_center = np.where(np.arange(3) == "xyz".index(self.up_axis), low, (low + high) / 2)
+            return Frame(floor_center, 1.0, self.up_axis)
         if not self.normalize:
             return Frame(np.zeros(3), 1.0, self.up_axis)
         center = xyz.mean(axis=0, dtype=np.float64)
@@ -82,7 +96,7 @@ class Preprocessing:
         count = self.num_points
         if self.sampling == "fps":
             count = max(count, min(max(map(len, clouds)), _FPS_CANDIDATES * count))
-        return [np.resize(_choose(cloud, min(count, len(cloud)), rng), count) for cloud in clouds]
+        return [np.resize(_choose(cloud[:, :3], min(count, len(cloud)), rng), count) for cloud in clouds]
 
     def thin(self, points: Tensor, random: bool = False) -> Tensor:
         """Indices (B, num_points) into drawn points (B, M, 3)."""
@@ -98,7 +112,7 @@ class Preprocessing:
         """Clouds (N, 3) in the model's frame -> (B, num_points, 3), as in evaluation."""
         drawn = np.stack([cloud[indices] for cloud, indices in zip(clouds, self.draw(clouds), strict=True)])
         points = torch.from_numpy(drawn).to(device, torch.float32)
-        return ops.gather(points, self.thin(points))
+        return ops.gather(points, self.thin(points[..., :3]))
 
 
 def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.ndarray:

@@ -1,0 +1,4 @@
+defaults: [_objects]
+_target_: pointurrl.data.ScanObjectNNDataModule
+variant: hardest
+num_points: 2048

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - classify_modelnet40
+  - override /data: modelnet10

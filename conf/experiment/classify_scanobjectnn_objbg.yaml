@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - _scanobjectnn
+  - override /data: scanobjectnn_objbg

@@ -1,0 +1,3 @@
+defaults:
+  - /data@_here_: modelnet40
+sampling: fps

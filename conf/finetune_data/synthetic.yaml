@@ -1,0 +1,3 @@
+defaults:
+  - /data@_here_: synthetic
+sampling: fps

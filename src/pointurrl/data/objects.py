@@ -1,0 +1,132 @@
+"""Datasets of single objects."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from pointurrl import ops
+from pointurrl.data.base import Batch, Batches, PointDataModule, Split
+from pointurrl.data.cache import CloudStore, Source, cached
+from pointurrl.errors import require
+from pointurrl.transforms import Preprocessing
+
+
+class Objects(Batches):
+    """Some of a store's clouds.
+
+    Attributes:
+        seed: With one, points are drawn at random; without, as at inference.
+        with_all_points: Without a seed, also give labelled clouds whole, as `all_points` and `all_point_labels`, padded
+            with the label -1.
+    """
+
+    def __init__(self, store: CloudStore, preprocessing: Preprocessing, with_all_points: bool) -> None:
+        self.store, self.preprocessing, self.with_all_points = store, preprocessing, with_all_points
+        self.indices, self.labels = np.arange(len(store)), store.labels
+        self.seed: int | None = None
+
+    def subset(self, positions: np.ndarray | slice, seed: int | None = None) -> "Objects":
+        chosen = copy(self)
+        chosen.indices, chosen.labels, chosen.seed = self.indices[positions], self.labels[positions], seed
+        return chosen
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitems__(self, keys: list[int]) -> Batch:
+        positions = np.remainder(keys, len(self))
+        clouds = [self.store[index] for index in self.indices[positions]]
+        points = [cloud.points for cloud in clouds]
+        drawn = self.preprocessing.draw(
+            points, None if self.seed is None else np.random.default_rng([self.seed, *keys])
+        )
+
+        def sample(arrays: list[np.ndarray]) -> np.ndarray:
+            return np.stack([array.take(rows, axis=0) for array, rows in zip(arrays, drawn, strict=True)])
+
+        arrays = {"points": sample(points), "labels": self.labels[positions], "indices": self.indices[positions]}
+        batch = {key: torch.from_numpy(value) for key, value in arrays.items()}
+        if point_labels := [cloud.point_labels for cloud in clouds if cloud.point_labels is not None]:
+            batch["point_labels"] = torch.from_numpy(sample(point_labels)).long()
+            if self.with_all_points and self.seed is None:
+                batch["all_points"] = pad_sequence(list(map(torch.tensor, points)), True)
+                batch["all_point_labels"] = pad_sequence(list(map(torch.tensor, point_labels)), True, -1).long()
+        return batch
+
+
+class ObjectDataModule(PointDataModule):
+    """The base of datasets of single objects. A subclass sets `class_names` and lists its `_sources`.
+
+    Args:
+        num_points, normalize, sampling: See `pointurrl.transforms.Preprocessing`.
+        score_all_points: Score parts on all of a cloud's points, and not only on the sample that the encoder sees.
+        options: Those of `PointDataModule`.
+
+    Attributes:
+        part_names: For a dataset with part labels, those of each class. Parts are numbered through all classes in turn.
+    """
+
+    part_names: Mapping[str, Sequence[str]] = {}
+
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        num_points: int = 1024,
+        normalize: bool = True,
+        sampling: Literal["random", "fps"] = "random",
+        score_all_points: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(root, **options)
+        self.preprocessing, self.score_all_points = Preprocessing(num_points, normalize, sampling), score_all_points
+        self.point_class_names = tuple(f"{name}_{part}" for name, parts in self.part_names.items() for part in parts)
+
+    def _sources(self) -> dict[Split, list[Source]]:
+        """The sources of "train" and "test". Their clouds come from `sources.as_cloud`."""
+        raise NotImplementedError
+
+    def _cache_settings(self) -> dict[str, Any]:
+        """All that the stored clouds depend on, besides their files."""
+        frame = {"normalize": self.preprocessing.normalize, "up_axis": self.preprocessing.up_axis}
+        return {"root": self.root, "classes": self.class_names} | frame
+
+    def _make_splits(self) -> dict[Split, Any]:
+        whole = {}
+        for split, sources in self._sources().items():
+            name = f"{type(self).__name__.removesuffix('DataModule')}-{split}"
+            whole[split] = Objects(
+                cached(name, self._cache_settings(), sources), self.preprocessing, self.score_all_points
+            )
+            if len(whole[split]) == 0:
+                raise self._wrong_layout(f"The {split} split in {self.root} is empty.")
+        kept, held_out = stratified_split(whole["train"].labels, self.val_fraction)
+        splits: dict[Split, Any] = {"train": whole["train"].subset(kept, self.seed), "test": whole["test"]}
+        if self.val_fraction:
+            require(len(held_out) > 0, "data.val_fraction", self.val_fraction, "large enough to hold out a shape")
+            splits["val"] = whole["train"].subset(held_out)
+        return splits
+
+    def point_class_counts(self) -> list[int]:
+        train = self.splits["train"]
+        return train.store.count_point_labels(train.indices, len(self.point_class_names))
+
+    def finish_batch(self, batch: Batch, random: bool) -> Batch:
+        if self.preprocessing.sampling == "fps":
+            kept = self.preprocessing.thin(batch["points"], random)
+            batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}
+        return super().finish_batch(batch, random)
+
+
+def stratified_split(labels: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+    """The positions that are kept and those held out: `fraction` of each class, but never all of it."""
+    rng = np.random.default_rng(0)
+    held_out = np.zeros(len(labels), dtype=bool)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        held_out[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)

@@ -1,0 +1,79 @@
+"""Object classification."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pointurrl.errors import require
+from pointurrl.models.base import Batch
+from pointurrl.models.inputs import Inputs
+from pointurrl.models.metrics import ClassScores
+from pointurrl.models.supervised import SupervisedModel
+from pointurrl.nn import PointEncoder, classification_head
+from pointurrl.transforms import UpAxis
+
+
+class Classifier(SupervisedModel):
+    """One label for each cloud. `options` are those of `SupervisedModel`.
+
+    Attributes:
+        scored_features, scored_labels: The head's inputs (B, 2D) and the truth, by batch, from the last scoring pass.
+    """
+
+    headline = ("accuracy", "max")
+
+    def __init__(
+        self, encoder: PointEncoder | dict[str, Any] | None = None, num_classes: int = 40, **options: Any
+    ) -> None:
+        require(num_classes >= 2, "num_classes", num_classes, "at least 2")
+        super().__init__(encoder, num_classes, **options)
+        self.encoder.add_class_token()
+        self.head = classification_head(2 * self.encoder.width, num_classes, self.dropout)
+        self.scored_features: list[Tensor] = []
+        self.scored_labels: list[Tensor] = []
+        self._remember(num_classes=num_classes)
+
+    def _features(self, points: Tensor) -> Tensor:
+        encoding = self.encoder(points)
+        assert encoding.class_token is not None
+        return torch.cat([encoding.class_token, encoding.tokens.amax(dim=1)], dim=1)
+
+    def forward(self, points: Tensor) -> Tensor:
+        """Preprocessed points (B, N, 3) -> logits (B, classes)."""
+        return self.head(self._features(points))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        logits = self(batch["points"]).float()
+        loss = F.cross_entropy(logits, batch["labels"], label_smoothing=self.label_smoothing)
+        return self._log_training(batch, loss, logits, batch["labels"])
+
+    def _start_scoring(self) -> None:
+        self._scores = ClassScores(self.num_classes).to(self.device)
+        self.scored_features, self.scored_labels = [], []
+
+    def _score(self, batch: Batch, batch_index: int) -> None:
+        features = self._features(batch["points"])
+        self._scores.update(self.head(features).argmax(dim=1), batch["labels"])
+        self.scored_features.append(features.float().cpu())
+        self.scored_labels.append(batch["labels"].cpu())
+
+    def _finish_scoring(self, split: str) -> None:
+        scores = self._scores.compute()
+        self.confusion = scores["confusion"].cpu()
+        self.log_dict({f"{split}/{name}": scores[name] for name in ("accuracy", "mean_accuracy")})
+        if split == "test":
+            self.log("test/num_samples", scores["count"].float())
+            self._log_per_class("test/accuracy", self._names, scores["recall"])
+
+    def predict_proba(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
+        """Each cloud's probabilities (B, classes), in the order of `class_names`. The arguments are `embed`'s."""
+        with self.evaluating():
+            rows = [self(points).softmax(dim=1).cpu() for points, _ in self._batches(inputs, up, batch_size)]
+        return torch.cat([torch.empty(0, self.num_classes), *rows]).numpy()
+
+    def predict(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
+        """Each cloud's class (B,), as an index into `class_names`."""
+        return self.predict_proba(inputs, up=up, batch_size=batch_size).argmax(axis=1)

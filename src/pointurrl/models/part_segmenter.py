@@ -1,0 +1,125 @@
+"""Part segmentation of objects of known categories."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pointurrl.errors import InputError, require
+from pointurrl.models.base import Batch
+from pointurrl.models.inputs import Inputs, is_single
+from pointurrl.models.metrics import ClassMean, shape_iou
+from pointurrl.models.segmenter import Segmenter, for_every_input_point, scored_points
+from pointurrl.nn import PointEncoder
+from pointurrl.transforms import UpAxis
+
+_SHAPENETPART = (4, 2, 2, 4, 4, 3, 3, 2, 4, 2, 6, 2, 3, 3, 3, 3)
+_CATEGORY_WIDTH = 64
+
+
+class PartSegmenter(Segmenter):
+    """One part for each point, among the parts of the object's category. `options` are those of `SupervisedModel`.
+
+    Args:
+        parts_per_category: Parts are numbered through all categories in turn. The default is ShapeNetPart's.
+
+    Attributes:
+        class_names: Of the parts.
+        category_names: Of the objects.
+    """
+
+    headline = ("instance_miou", "max")
+    own_parts: Tensor
+
+    def __init__(
+        self,
+        encoder: PointEncoder | dict[str, Any] | None = None,
+        parts_per_category: Sequence[int] = _SHAPENETPART,
+        **options: Any,
+    ) -> None:
+        require(min(parts_per_category, default=0) > 0, "parts_per_category", parts_per_category, "counts above 0")
+        super().__init__(encoder, sum(parts_per_category), _CATEGORY_WIDTH, **options)
+        self.category = nn.Linear(len(parts_per_category), _CATEGORY_WIDTH, bias=False)
+        self.category_norm = nn.BatchNorm1d(_CATEGORY_WIDTH)
+        self.category_names: Sequence[str] = [str(index) for index in range(len(parts_per_category))]
+        own_parts = torch.block_diag(*(torch.ones(count) for count in parts_per_category)).bool()
+        self.register_buffer("own_parts", own_parts, persistent=False)
+        self._remember(parts_per_category=parts_per_category)
+
+    def adopt(self, datamodule: object) -> None:
+        super().adopt(datamodule)
+        self.category_names = tuple(getattr(datamodule, "class_names", self.category_names))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["pointurrl"]["category_names"] = list(map(str, self.category_names))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.category_names = tuple(checkpoint["pointurrl"]["category_names"])
+
+    def _context(self, categories: Tensor) -> Tensor:
+        return F.leaky_relu(self.category_norm(self.category.weight.T[categories]), 0.2)
+
+    def forward(self, points: Tensor, categories: Tensor) -> Tensor:
+        """Preprocessed points (B, N, 3) and category indices (B,) -> logits (B, N, parts) of all categories' parts."""
+        return self.head(points, *self._encode(points), self._context(categories))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        logits, truth = self(batch["points"], batch["labels"]).float().flatten(0, 1), batch["point_labels"].flatten()
+        return self._log_training(
+            batch, F.cross_entropy(logits, truth, label_smoothing=self.label_smoothing), logits, truth
+        )
+
+    def _start_scoring(self) -> None:
+        self._iou = ClassMean(len(self.own_parts)).to(self.device)
+
+    def _score(self, batch: Batch, batch_index: int) -> None:
+        (queries, truth), categories = scored_points(batch), batch["labels"]
+        predicted = self._label(batch["points"], queries, self._context(categories), self.own_parts[categories])
+        self._iou.update(shape_iou(predicted, truth, self.own_parts[categories]), categories)
+
+    def _finish_scoring(self, split: str) -> None:
+        scores = self._iou.compute()
+        self.log_dict({f"{split}/instance_miou": scores["overall"], f"{split}/class_miou": scores["class_mean"]})
+        if split == "test":
+            self.log("test/num_samples", scores["count"].float())
+            self._log_per_class("test/miou", self.category_names, scores["per_class"])
+
+    def _category_index(self, category: object) -> int:
+        names = [name.lower() for name in self.category_names]
+        if isinstance(category, str) and category.lower() in names:
+            return names.index(category.lower())
+        if isinstance(category, int | np.integer) and 0 <= category < len(names):
+            return int(category)
+        if category is None and len(names) == 1:
+            return 0
+        raise InputError(f"category must be one of {', '.join(self.category_names)} or its index, got {category!r}.")
+
+    def predict(
+        self, inputs: Inputs, category: str | int | Sequence[str | int] | None = None, *, up: UpAxis | None = None
+    ) -> np.ndarray | list[np.ndarray]:
+        """The part of every point, as an index into `class_names`; -1 for a non-finite point.
+
+        Args:
+            category: A name or index for all inputs, or one for each.
+
+        Returns:
+            One array (N,) for a single cloud, and else a list of them.
+        """
+        listed = np.array(category, dtype=object)
+        results: list[np.ndarray] = []
+        with self.evaluating():
+            for placed in self._placed(inputs, up):
+                if listed.ndim and len(results) == len(listed):
+                    raise InputError(f"There are more inputs than the {len(listed)} categories. Give one for each.")
+                index = self._category_index(listed[len(results)] if listed.ndim else category)
+                categories = torch.tensor([index], device=self.device)
+                labels = self._label_object(placed, self._context(categories), self.own_parts[categories])
+                results.append(for_every_input_point(placed, labels))
+        if listed.ndim and len(results) < len(listed):
+            raise InputError(f"There are {len(listed)} categories for {len(results)} inputs. Give one for each.")
+        return results[0] if is_single(inputs) else results

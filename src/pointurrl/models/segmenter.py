@@ -1,0 +1,72 @@
+"""What part and scene segmentation share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointurrl.models.base import Batch, Placed
+from pointurrl.models.supervised import SupervisedModel
+from pointurrl.nn import PointEncoder, SegmentationHead
+
+# Points that the head labels at once. They bound its memory, whatever the size of the cloud.
+_POINTS_AT_ONCE = 2**15
+
+
+class Segmenter(SupervisedModel):
+    """One label for each point. The encoder sees a sample of a cloud, and the head can label all of it."""
+
+    def __init__(
+        self, encoder: PointEncoder | dict[str, Any] | None, num_classes: int, context_width: int, **options: Any
+    ) -> None:
+        super().__init__(encoder, num_classes, **{"lr": 2e-4, **options})
+        encoder = self.encoder
+        self.head = SegmentationHead(
+            3 * encoder.width,
+            3 + encoder.num_features,
+            context_width,
+            num_classes,
+            encoder.embedder_width,
+            self.dropout,
+        )
+
+    def names_in(self, datamodule: object) -> Sequence[str] | None:
+        return getattr(datamodule, "point_class_names", None)
+
+    def _encode(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Centres (B, G, 3) and their tokens (B, G, 3D)."""
+        patches = self.encoder.patchify(points, random_start=self.training)
+        return patches.centers, self.encoder.encode_levels(patches)
+
+    def _label(
+        self, points: Tensor, queries: Tensor, context: Tensor | None = None, allowed: Tensor | None = None
+    ) -> Tensor:
+        """Labels (B, Q) for `queries` of the clouds whose samples are `points`, among the `allowed` (B, classes)."""
+        encoded, labels = self._encode(points), []
+        for some in queries.split(max(1, _POINTS_AT_ONCE // len(queries)), dim=1):
+            logits = self.head(some, *encoded, context)
+            labels.append(
+                (logits if allowed is None else logits.masked_fill(~allowed[:, None], -torch.inf)).argmax(dim=2)
+            )
+        return torch.cat(labels, dim=1)
+
+    def _label_object(self, placed: Placed, context: Tensor | None = None, allowed: Tensor | None = None) -> np.ndarray:
+        queries = torch.from_numpy(placed.cloud).to(self.device, torch.float32)[None]
+        sample = self.preprocessing.sample([placed.cloud], self.device)
+        return self._label(sample, queries, context, allowed)[0].cpu().numpy()
+
+
+def scored_points(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The points to score and their labels: all of each cloud where the batch has them, and else its sample."""
+    if "all_points" in batch:
+        return batch["all_points"], batch["all_point_labels"]
+    return batch["points"], batch["point_labels"]
+
+
+def for_every_input_point(placed: Placed, labels: np.ndarray) -> np.ndarray:
+    """The `labels` of the finite points, with -1 in the places of the others."""
+    complete = np.full(len(placed.finite), -1)
+    complete[placed.finite] = labels
+    return complete

@@ -1,0 +1,117 @@
+"""Semantic segmentation of scenes, or of objects without a category."""
+
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pointurrl.errors import require, require_positive
+from pointurrl.models.base import Batch
+from pointurrl.models.inputs import Inputs, is_single
+from pointurrl.models.metrics import ClassScores
+from pointurrl.models.segmenter import Segmenter, for_every_input_point, scored_points
+from pointurrl.nn import PointEncoder
+from pointurrl.transforms import UpAxis, blocks
+
+_BLOCKS_AT_ONCE = 16
+
+
+class SemanticSegmenter(Segmenter):
+    """One class for each point. `options` are those of `SupervisedModel`.
+
+    A scene is labelled in overlapping blocks that vote; an object is labelled whole. `preprocessing` says which.
+
+    Args:
+        class_counts: The training points of each class, from which the loss's weights follow.
+        balance: A class's weight is (largest count / its count) to this power.
+        rounds: How often a scene is covered with blocks.
+    """
+
+    headline = ("miou", "max")
+    class_weights: Tensor
+
+    def __init__(
+        self,
+        encoder: PointEncoder | dict[str, Any] | None = None,
+        num_classes: int = 13,
+        *,
+        class_counts: Sequence[int] | None = None,
+        balance: float = 1 / 3,
+        rounds: int = 3,
+        **options: Any,
+    ) -> None:
+        require(num_classes >= 2, "num_classes", num_classes, "at least 2")
+        super().__init__(encoder, num_classes, 0, **options)
+        require_positive(rounds=rounds)
+        require(balance >= 0, "balance", balance, "at least 0")
+        counts = torch.ones(num_classes) if class_counts is None else torch.tensor(class_counts, dtype=torch.float32)
+        require(len(counts) == num_classes, "class_counts", class_counts, f"{num_classes} numbers")
+        self.rounds = rounds
+        self.register_buffer(
+            "class_weights", torch.where(counts > 0, counts.max() / counts, 1) ** balance, persistent=False
+        )
+        self._remember(num_classes=num_classes, class_counts=class_counts, balance=balance, rounds=rounds)
+
+    def forward(self, points: Tensor) -> Tensor:
+        """Preprocessed blocks or objects (B, N, 3 + features) -> logits (B, N, classes)."""
+        return self.head(points, *self._encode(points))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        logits, truth = self(batch["points"]).float().flatten(0, 1), batch["point_labels"].flatten()
+        loss = F.cross_entropy(logits, truth, self.class_weights, label_smoothing=self.label_smoothing)
+        return self._log_training(batch, loss, logits, truth)
+
+    def _label_scene(self, scene: np.ndarray) -> np.ndarray:
+        """The most voted class (N,) of each point of a scene (N, 3 + features) in the model's frame."""
+        assert self.preprocessing.block_size is not None
+        order, rng = blocks.sort_room(scene), np.random.default_rng(0)
+        room, layout = scene[order], (self.preprocessing.block_size, self.preprocessing.num_points, rng)
+        stream = chain.from_iterable(blocks.covering_blocks(room, *layout) for _ in range(self.rounds))
+        votes = np.zeros((len(room), self.num_classes), dtype=np.uint16)
+        while batch := list(islice(stream, _BLOCKS_AT_ONCE)):
+            points = torch.from_numpy(np.stack([blocks.cut_block(room, *block) for block in batch])).to(self.device)
+            rows = np.stack([rows for rows, _ in batch])
+            np.add.at(votes, (order[rows], self._label(points, points).cpu().numpy()), 1)
+        assert votes.any(axis=1).all(), "The blocks must cover the scene."
+        return votes.argmax(axis=1)
+
+    def _start_scoring(self) -> None:
+        self._scores = ClassScores(self.num_classes).to(self.device)
+
+    def _score(self, batch: Batch, batch_index: int) -> None:
+        queries, truth = scored_points(batch)
+        if "points" in batch:
+            self._scores.update(self._label(batch["points"], queries), truth)
+        else:  # One whole room.
+            self._scores.update(torch.from_numpy(self._label_scene(queries[0].cpu().numpy())).to(self.device), truth[0])
+
+    def _finish_scoring(self, split: str) -> None:
+        scores = self._scores.compute()
+        self.confusion = scores["confusion"].cpu()
+        self.log_dict({f"{split}/{name}": scores[name] for name in ("miou", "mean_accuracy", "accuracy")})
+        if split == "test":
+            self.log("test/num_points", scores["count"].float())
+            self._log_per_class("test/iou", self._names, scores["iou"])
+
+    def predict(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray | list[np.ndarray]:
+        """The class of every point, as an index into `class_names`; -1 for a non-finite point.
+
+        Args:
+            inputs: (N, 3) each, or (N, 6) for a model trained with colour. Scenes are in metres, at any offset.
+
+        Returns:
+            One array (N,) for a single cloud, and else a list of them.
+        """
+        results = []
+        with self.evaluating():
+            for placed in self._placed(inputs, up):
+                if self.preprocessing.block_size is None:
+                    labels = self._label_object(placed)
+                else:
+                    labels = self._label_scene(placed.cloud.astype(np.float32))
+                results.append(for_every_input_point(placed, labels))
+        return results[0] if is_single(inputs) else results

@@ -1,0 +1,77 @@
+"""What the tasks with labels share."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from torch import Tensor
+
+from pointurrl.errors import InputError, require
+from pointurrl.models.base import Batch, PointModel
+from pointurrl.nn import PointEncoder
+
+
+class SupervisedModel(PointModel):
+    """An encoder with a head.
+
+    Args:
+        freeze_encoder: Train only the head, and keep the encoder in evaluation mode.
+        dropout: In the head.
+    """
+
+    def __init__(
+        self,
+        encoder: PointEncoder | dict[str, Any] | None,
+        num_classes: int,
+        *,
+        freeze_encoder: bool = False,
+        dropout: float = 0.5,
+        label_smoothing: float = 0.0,
+        lr: float = 1e-3,
+        weight_decay: float = 0.05,
+        warmup_epochs: float = 10,
+    ) -> None:
+        super().__init__(encoder, lr, weight_decay, warmup_epochs)
+        for name, value in {"dropout": dropout, "label_smoothing": label_smoothing}.items():
+            require(0 <= value < 1, name, value, "at least 0 and below 1")
+        self.num_classes, self.freeze_encoder = num_classes, freeze_encoder
+        self.dropout, self.label_smoothing = dropout, label_smoothing
+        self._remember(freeze_encoder=freeze_encoder, dropout=dropout, label_smoothing=label_smoothing)
+
+    def names_in(self, datamodule: object) -> Sequence[str] | None:
+        """The data's names for this model's classes, or None if it does not say."""
+        return getattr(datamodule, "class_names", None)
+
+    def adopt(self, datamodule: object) -> None:
+        names = self.names_in(datamodule)
+        if names is not None and len(names) != self.num_classes:
+            raise InputError(f"The model has {self.num_classes} classes and the data {len(names)}. Build it to match.")
+        self.preprocessing = getattr(datamodule, "preprocessing", self.preprocessing)
+        self.class_names = tuple(names or self.class_names)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            self.encoder.requires_grad_(not self.freeze_encoder)
+        self.check_classes(getattr(self.trainer, "datamodule", None))
+
+    def check_classes(self, datamodule: object) -> None:
+        names = self.names_in(datamodule)
+        if names is not None and (
+            len(names) != self.num_classes or (self.class_names and tuple(names) != self.class_names)
+        ):
+            raise InputError(
+                f"The data's {len(names)} classes are not the model's {self.num_classes}. Choose its dataset (data=)."
+            )
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return self.class_names or [str(label) for label in range(self.num_classes)]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.encoder.train(mode and not self.freeze_encoder)
+        return self
+
+    def _log_training(self, batch: Batch, loss: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
+        self._log_step(batch, loss, accuracy=(logits.argmax(dim=-1) == truth).float().mean())
+        return loss

@@ -1,0 +1,91 @@
+"""Scoring a stored model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from pointurrl import data as datasets
+from pointurrl.checkpoints import locate, model_from, read_checkpoint
+from pointurrl.errors import InputError
+from pointurrl.models import PointModel
+from pointurrl.models.supervised import SupervisedModel
+from pointurrl.training.arguments import check_arguments, check_type
+from pointurrl.training.build import build_data, scoring_callbacks
+from pointurrl.training.config import Config, as_words, composed, new_folder, overridden, parse, plain, value_of
+from pointurrl.training.folder import check_free, write_config
+from pointurrl.training.job import Run, score
+from pointurrl.training.outputs import write_results
+from pointurrl.training.trainer import checked_trainer_settings, quiet_lightning
+
+# Where a checkpoint that does not know its data is scored.
+_BENCHMARKS = {
+    "Pretrainer": "pretrain_shapenet",
+    "Classifier": "classify_modelnet40",
+    "PartSegmenter": "segment_shapenetpart",
+    "SemanticSegmenter": "segment_s3dis",
+}
+_SCORING_KEYS = ("seed", "votes", "probe", "data", "fewshot")
+
+
+def evaluate(checkpoint: str | Path, *words: str) -> Run:
+    """Score a checkpoint on the test split of its run, or of the `data=` or `experiment=` in `words`.
+
+    The results go into a new folder, `output_dir`. The checkpoint's own folder is not touched.
+    """
+    path, overrides = locate(checkpoint), parse(words)
+    stored = read_checkpoint(path)
+    model = model_from(stored, path)
+    groups = [override for override in overrides if override.key_or_group in ("experiment", "data")]
+    config = overridden(_settings(stored, model, groups, path), (item for item in overrides if item not in groups))
+    if any(override.key_or_group.startswith(("model.", "encoder.")) for override in overrides):
+        check_arguments("model", config["model"], type(model))
+        check_arguments("encoder", config["encoder"], type(model.encoder))
+        arguments = stored["hyper_parameters"] | config["model"] | {"encoder": config["encoder"]}
+        model = model_from(stored | {"hyper_parameters": arguments}, path)
+    check_type("output_dir", config["output_dir"], str | None)
+    folder = Path(config["output_dir"] or new_folder("evaluate")).expanduser()
+    check_free(folder)
+
+    with quiet_lightning():
+        config |= {"trainer": checked_trainer_settings(config["trainer"]), "checkpoint": str(path.resolve())}
+        scoring_callbacks(config, model)
+        data = build_data(config, type(model))
+        if data.num_features != model.encoder.num_features:
+            raise InputError(
+                f"{path} was trained {'with' if model.encoder.num_features else 'without'} colour. Match data.color."
+            )
+        if isinstance(model, SupervisedModel) and "fewshot" not in config:
+            model.check_classes(data)  # Before the data loads, or is downloaded.
+        data.setup()
+        run = Run(model, score(config, model, data), path, folder)
+        write_config(folder, config)
+        write_results(run, config, data)
+    return run
+
+
+def _settings(stored: dict[str, Any], model: PointModel, groups: list[Override], path: Path) -> Config:
+    """The keys that bear on scoring, with the values of the checkpoint's run or of the chosen groups."""
+    if (benchmark := _BENCHMARKS.get(stored["pointurrl"]["task"])) is None:
+        raise InputError(f"{path} holds only an encoder. Train a head on it, with pretrained={path}")
+    chosen = [] if value_of("experiment", groups) else [f"experiment={benchmark}"]
+    defaults = plain(composed([*chosen, *as_words(groups)]))
+    trainer = defaults["trainer"]
+    if "config" in stored and not groups:
+        source = defaults | stored["config"]
+        # A checkpoint may come from anyone, so it does not get to choose what is imported.
+        if source["data"]["_target_"] not in [f"pointurrl.data.{name}" for name in datasets.__all__]:
+            raise InputError(f"{path} was trained on a dataset that is not built in. Choose one with data=.")
+        trainer |= {"limit_test_batches": source["trainer"]["limit_test_batches"]}
+    else:
+        source = defaults
+        trained_with = asdict(model.preprocessing) | {"color": model.encoder.num_features > 0}
+        source["data"] |= {
+            key: value for key, value in trained_with.items() if key in source["data"] and value is not None
+        }
+        if "fewshot" in source:
+            raise InputError("A few-shot checkpoint knows its own episode. Leave experiment= out.")
+    arguments = {key: value for key, value in model.hparams.items() if key not in ("encoder", "mask")}
+    settings = {key: source[key] for key in _SCORING_KEYS if key in source}
+    return settings | {"output_dir": None, "trainer": trainer, "model": arguments, "encoder": model.encoder.settings}
