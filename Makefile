@@ -23,6 +23,7 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/pretrain_step.py
+	$(BIN)/python benchmarks/operators.py
 
 install: $(VENV)/.installed
 

@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import mean
+from statistics import linear_regression, mean
 
 import torch
 from turns import PREFIX
 
 HERE = Path(__file__).parent
+# The truncated normal's mean of 0.642, less the half patch in 64 that rounding down takes.
+MEAN_RATIO = 0.634
 
 
 def read_turn(process):
@@ -46,14 +48,24 @@ def interleave(commands, steps):
     return {name: turns[1:] for name, turns in reports.items()}
 
 
+def typical_seconds(turns):
+    """A step's time at the paper's mean mask ratio, from a straight line: a short run's own mean is luck."""
+    ratios, seconds = ([turn[key] for turn in turns] for key in ("mask_ratio", "seconds"))
+    if len(set(ratios)) < 3:
+        return mean(seconds)
+    slope, intercept = linear_regression(ratios, seconds)
+    return intercept + slope * MEAN_RATIO
+
+
 def print_table(reports, batch_size):
-    print("| Step | Clouds/s | Speed | Peak memory | Mean mask ratio |\n|---|---|---|---|---|")
-    seconds = {name: mean(turn["seconds"] for turn in turns) for name, turns in reports.items()}
+    print("| Step | Clouds/s | Speed | Peak memory | Mask ratios |\n|---|---|---|---|---|")
+    seconds = {name: typical_seconds(turns) for name, turns in reports.items()}
     for name, turns in reports.items():
+        ratios = [turn["mask_ratio"] for turn in turns]
         speed = next(iter(seconds.values())) / seconds[name]
         print(
             f"| {name} | {batch_size / seconds[name]:.1f} | {speed:.2f}x | {turns[-1]['peak_bytes'] / 2**30:.2f} GiB "
-            f"| {mean(turn['mask_ratio'] for turn in turns):.3f} |"
+            f"| {min(ratios):.2f} to {max(ratios):.2f} |"
         )
 
 

@@ -1,6 +1,7 @@
 """Small datasets of generated shapes, written in the benchmarks' real layouts."""
 
 import json
+import pickle
 
 import h5py
 import numpy as np
@@ -74,6 +75,19 @@ def modelnet_hdf5(root, per_class=None):
         labels = np.array([[CLASS_NAMES[40].index(name)] for name in names], dtype=np.uint8)
         write_hdf5(root / f"ply_data_{split}0.h5", data=np.float32(points), label=labels)
         write(root / f"{split}_files.txt", f"data/modelnet40_ply_hdf5_2048/ply_data_{split}0.h5\n")
+    return root
+
+
+def modelnet_fewshot(root):
+    """One published fold of 3 ways and 4 shots, pickled by NumPy 1."""
+    fold = {
+        split: [
+            (np.float32(np.hstack([points, points])), MODELNET_CLASSES.index(name), CLASS_NAMES[40].index(name))
+            for name, _, points in modelnet_items(split)
+        ]
+        for split in SIZES
+    }
+    write(root / "3way_4shot" / "0.pkl", "").write_bytes(pickle.dumps(fold, 3).replace(b"numpy._core", b"numpy.core"))
     return root
 
 

@@ -29,6 +29,13 @@ SMALL = [
 PRETRAIN = ["experiment=pretrain_synthetic", *SMALL, "data.num_train=48", "data.num_test=16", "model.queue_size=64"]
 
 
+class Intruder:
+    """Unpickled without restriction, it leaves a file."""
+
+    def __reduce__(self):
+        return Path.touch, (Path("intruded"),)
+
+
 def shape(index, num_points=500):
     return generate_shape(index % len(CLASS_NAMES), num_points, np.random.default_rng(index))[0]
 

@@ -1,5 +1,6 @@
 """The labelled benchmarks: ScanObjectNN, ShapeNetPart, S3DIS and few-shot episodes."""
 
+import pickle
 import shutil
 from functools import partial
 
@@ -10,11 +11,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ready, small_data
+from support import Intruder, ready, small_data
 from torch.testing import assert_close
 
 from pointurrl import InputError
-from pointurrl.data import FewShotDataModule, S3DISDataModule, ScanObjectNNDataModule, ShapeNetPartDataModule
+from pointurrl.data import (
+    FewShotDataModule,
+    ModelNetDataModule,
+    S3DISDataModule,
+    ScanObjectNNDataModule,
+    ShapeNetPartDataModule,
+)
 from pointurrl.transforms import blocks
 
 S3DIS_LAYOUTS = [layouts.s3dis_raw, layouts.s3dis_arrays, layouts.s3dis_pointcept]
@@ -139,6 +146,7 @@ def spoil_hdf5(path, key, value):
         (ScanObjectNNDataModule, layouts.modelnet_hdf5, "", None, r"(?s)training_obj.* is missing.*https://"),
         (ShapeNetPartDataModule, layouts.s3dis_raw, "", None, "does not hold ShapeNetPart"),
         (ShapeNetPartDataModule, layouts.modelnet_hdf5, "", None, r"train0\.h5 has no array pid or seg"),
+        (ModelNetDataModule, layouts.shapenetpart_hdf5, "", None, "another dataset than ModelNet"),
         (S3DISDataModule, layouts.shapenet55, "", None, "does not hold S3DIS"),
         (
             partial(ScanObjectNNDataModule, variant="objbg"),
@@ -241,3 +249,18 @@ def test_few_shot_episodes():
     assert episode(fold=1).class_names != first.class_names
     with pytest.raises(InputError, match="Only 0 classes have 7 training"):
         episode(shots=7)
+
+
+def test_published_few_shot_folds_are_read_without_running_code(tmp_path):
+    def fold(number):
+        return ready(FewShotDataModule(ModelNetDataModule(tmp_path / "data"), ways=3, shots=4, fold=number))
+
+    layouts.modelnet_fewshot(tmp_path / "data")
+    assert fold(0).class_names == layouts.MODELNET_CLASSES
+    assert next(iter(fold(0).test_dataloader()))["labels"].tolist() == [0, 0, 1, 1, 2, 2]
+    with pytest.raises(InputError, match=r"1\.pkl is missing"):
+        fold(1)
+    (tmp_path / "data/3way_4shot/1.pkl").write_bytes(pickle.dumps(Intruder()))
+    with pytest.raises(InputError, match=r"1\.pkl .*only arrays"):
+        fold(1)
+    assert not (tmp_path / "intruded").exists()

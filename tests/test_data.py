@@ -155,8 +155,10 @@ def test_the_cache_is_rebuilt_when_and_only_when_it_must_be(tmp_path, cache_fold
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(value, [0] * 4)) == [(1, 1)] * 4
+    in_use = cached("a", {"setting": 0}, [Source([path], read)])
     path.write_text("22")
     assert value() == (22, 2)
+    assert in_use[0].points[0, 0] == 1
     (entry,) = cache_folder.glob("*/points.bin")
     entry.write_bytes(b"cut")
     assert value() == (22, 3)

@@ -133,6 +133,13 @@ def test_the_epoch_is_selected_on_validation_data():
     assert run.checkpoint.name == "best.ckpt"
     assert_close(run.model.state_dict(), torch.load(run.checkpoint)["state_dict"])
     assert torch.load(run.folder / "last.ckpt")["epoch"] == 3
+    assert run.metrics["val/accuracy"] == max(by_epoch)
+    assert_close(pointurrl.load(run.folder).state_dict(), run.model.state_dict())
+    # A moved run still knows the score to beat.
+    moved = pointurrl.train(f"resume={run.folder.rename('moved')}", "trainer.max_epochs=5")
+    assert (
+        moved.metrics["val/selected_epoch"] == np.argmax(list(read_history(moved.folder)["val/accuracy"].values())) < 4
+    )
 
 
 def test_few_shot_gives_the_mean_and_spread_of_its_folds_and_resumes():
@@ -161,6 +168,23 @@ def test_evaluate_changes_ratio_and_data_and_leaves_the_run_alone(pretrained):
         with pytest.raises(InputError, match=message):
             pointurrl.evaluate(pretrained.checkpoint, word)
     assert {path: path.stat().st_mtime_ns for path in pretrained.folder.rglob("*")} == before
+
+
+def test_evaluate_keeps_a_models_own_test_rooms():
+    root = f"data.root={layouts.s3dis_arrays(Path('rooms'))}"
+    run = pointurrl.train("experiment=segment_s3dis", *SMALL, root, "data.test=[Area_1]")
+    assert pointurrl.evaluate(run.folder, "data=s3dis", root).metrics["test/num_points"] == 1200
+    assert pointurrl.evaluate(run.folder, "data.block_size=2").metrics != pointurrl.evaluate(run.folder).metrics
+
+
+def test_an_ablation_votes_with_its_classifier_and_keeps_its_stages_together():
+    words = "experiment=ablate_mask", "data=synthetic", *SMALL, *GENERATED, *FINETUNE_GENERATED
+    run = pointurrl.train(*words, "votes=2", "output_dir=a")
+    assert "test/voted_accuracy" in run.metrics
+    assert pointurrl.train("resume=a").metrics == run.metrics
+    assert "test/patch_chamfer_l2" in pointurrl.evaluate("a").metrics
+    with pytest.raises(InputError, match=r"trainer\.max_epochs cannot be set"):
+        pointurrl.train("resume=a", "trainer.max_epochs=3")
 
 
 def test_a_checkpoint_does_not_choose_what_evaluate_imports(pretrained):

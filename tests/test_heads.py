@@ -12,7 +12,7 @@ from pointurrl import Classifier, InputError, PartSegmenter, PointEncoder, Seman
 from pointurrl.data.shapes import PART_NAMES
 from pointurrl.models import segmenter
 from pointurrl.models.metrics import ClassMean, ClassScores, shape_iou
-from pointurrl.nn import SegmentationHead
+from pointurrl.nn import SegmentationHead, heads
 
 PARTS = [len(parts) for parts in PART_NAMES.values()]
 HEADS = {
@@ -47,11 +47,19 @@ def test_the_fast_segmentation_head_is_the_plain_one(device):
     assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_the_fast_dropout_is_dropout(rate):
+    dropped = heads._dropout(torch.ones(20001, 7), rate)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    assert_close((dropped == 0).float().mean(dim=0), torch.full((7,), rate), atol=0.015, rtol=0)
+    assert_close(dropped.T.corrcoef(), torch.eye(7), atol=0.03, rtol=0)
+
+
 def test_head_sizes_are_the_published_ones():
     with torch.device("meta"):
         bare = {"class_token": False}
-        heads = Classifier(None, 40), Classifier(None, 15), PartSegmenter(bare), SemanticSegmenter(bare)
-    sizes = [sum(parameter.numel() for parameter in head.parameters()) for head in heads]
+        models = Classifier(None, 40), Classifier(None, 15), PartSegmenter(bare), SemanticSegmenter(bare)
+    sizes = [sum(parameter.numel() for parameter in model.parameters()) for model in models]
     assert sizes == [22_099_752, 22_093_327, 27_063_730, 27_020_301]
 
 
@@ -136,7 +144,7 @@ def test_test_scores_are_those_of_predict(trained):
     if isinstance(model, Classifier):
         assert scores["test/accuracy"] == pytest.approx(np.mean(predicted == np.arange(16)))
     elif isinstance(model, SemanticSegmenter):
-        assert scores["test/num_points"] == 16 * 128
+        assert model.confusion.sum() == 16 * 128
         assert scores["test/accuracy"] == pytest.approx(np.mean(np.equal(predicted, [c.point_labels for c in clouds])))
     else:
         ious = [
@@ -160,10 +168,12 @@ def test_a_frozen_encoder_stays_as_it_is(device, head, frozen):
     trainer.fit(HEADS[head](encoder, freeze_encoder=frozen), small_data(val_fraction=0.3))
     assert {torch.equal(value.cpu(), before[name]) for name, value in encoder.state_dict().items()} == {frozen}
     assert trainer.callback_metrics["train/loss"].isfinite()
+    bare_trainer(limit_train_batches=1).fit(pointurrl.Pretrainer(encoder, queue_size=8), small_data())
+    assert not torch.equal(encoder.class_token, before["class_token"])
 
 
 def test_a_head_of_the_wrong_size_is_refused():
-    with pytest.raises(InputError, match="40 classes and the data 16"):
+    with pytest.raises(InputError, match="16 classes are not the model's 40"):
         bare_trainer().fit(Classifier(ENCODER, 40), small_data())
 
 

@@ -12,7 +12,7 @@ from hydra import compose, initialize_config_dir
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import Callback
-from support import PRETRAIN, SMALL, command, shape
+from support import PRETRAIN, SMALL, Intruder, command, shape
 from torch.testing import assert_close
 
 import pointurrl
@@ -53,11 +53,6 @@ def test_a_checkpoint_is_all_that_is_needed(run):
     assert len(larger.reconstruct(shape(0)).points) == 32 * 8
 
 
-class Intruder:
-    def __reduce__(self):
-        return Path.touch, (Path("intruded"),)
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -88,14 +83,33 @@ class Crash(Callback):
             raise RuntimeError("power cut")
 
 
-def test_a_resumed_run_ends_like_an_uninterrupted_one(run):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_resumed_run_ends_like_an_uninterrupted_one(run, workers):
     with pytest.raises(RuntimeError, match="power cut"):
-        pointurrl.train(*PRETRAIN, "trainer.max_epochs=3", "output_dir=a", "+callbacks.x._target_=test_training.Crash")
+        pointurrl.train(
+            *PRETRAIN,
+            f"data.num_workers={workers}",
+            "trainer.max_epochs=3",
+            "output_dir=a",
+            "+callbacks.x._target_=test_training.Crash",
+        )
     for _ in range(2):  # The second time there is nothing left to train.
         resumed = pointurrl.train("resume=a")
         assert_close(resumed.model.state_dict(), run.model.state_dict(), atol=0, rtol=0)
         assert resumed.metrics == run.metrics
     assert pointurrl.train(*PRETRAIN, "trainer.max_epochs=3", "seed=1").metrics != run.metrics
+
+
+def test_resuming_refuses_what_it_could_not_apply_and_keeps_the_untrained_scores():
+    first = pointurrl.train(*PRETRAIN, "score_untrained=true", "output_dir=a")
+    stored = Path("a/config.yaml").read_text()
+    for word in ("model.lr=1e-5", "data.num_points=128", "encoder=base", "seed=1"):
+        with pytest.raises(InputError, match=f"{word.partition('=')[0]} cannot be set when resuming"):
+            pointurrl.train("resume=a", word)
+    assert Path("a/config.yaml").read_text() == stored
+    longer = pointurrl.train("resume=a", "seed=0", "trainer.max_epochs=2")
+    assert longer.metrics["untrained/patch_chamfer_l2"] == first.metrics["untrained/patch_chamfer_l2"]
+    assert torch.load(longer.checkpoint)["epoch"] == 1
 
 
 def test_a_run_is_never_overwritten(run):
@@ -179,6 +193,12 @@ def test_limits_bound_the_probe_and_training_never_shows_it_the_test_split(monke
         ("trainer.accelerator=abacus", "trainer.accelerator=abacus"),
         ("trainer.limit_test_batches=1.5", "trainer.limit_test_batches must be"),
         ("trainer.limit_train_batches=0.01", "trainer.limit_train_batches must be"),
+        ("trainer.limit_test_batches=0.1", "trainer.limit_test_batches must be"),
+        ("trainer.max_steps=0", "trainer.max_steps must be"),
+        ("+trainer.num_nodes=2", "trainer.num_nodes is not supported"),
+        ("probe=null", "probe must be changed by its keys"),
+        ("~seed", "cannot be deleted"),
+        ("+callbacks.a._target_=lightning.pytorch.callbacks.EarlyStopping", "callbacks.a: .*monitor"),
         ("data.root=somewhere", "data.root must be left out"),
         ("pretrained=gone.ckpt", "pretrained: There is no checkpoint gone.ckpt"),
         ("resume=gone", "resume: gone has no config.yaml"),

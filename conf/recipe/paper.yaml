@@ -1,4 +1,5 @@
 # The paper as written. docs/method.md lists what it leaves open.
+name: paper
 pretrain_lr: 1.0e-3
 contrastive_weight: 0.1
 temperature: 0.07

@@ -4,8 +4,7 @@ max_steps: -1
 max_time: null
 accelerator: auto
 devices: 1
-num_nodes: 1
-strategy: auto
+strategy: auto # Several devices always use ddp_spawn.
 precision: auto # bf16-mixed where the hardware has it, else 32-true
 accumulate_grad_batches: 1
 gradient_clip_val: null

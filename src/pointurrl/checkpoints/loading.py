@@ -45,7 +45,7 @@ def locate(source: str | Path) -> Path:
     if str(source).startswith(point_mae.NAME_PREFIX) and not path.suffix and not path.exists():
         return point_mae.fetch(str(source))
     if path.is_dir():
-        path = path / "last.ckpt"
+        path = path / ("best.ckpt" if (path / "best.ckpt").exists() else "last.ckpt")  # The one that the run scored.
     if not path.is_file():
         raise InputError(f"There is no checkpoint {path}. Give the path of a run folder or of its last.ckpt.")
     return path

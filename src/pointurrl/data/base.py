@@ -86,6 +86,13 @@ class PointDataModule(LightningDataModule):
         self.batch_size, self.augmentation, self.val_fraction = batch_size, augmentation, val_fraction
         self.seed, self.num_workers = seed, num_workers
         self.splits: dict[Split, Any] = {}
+        self._epochs_begun = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs_begun": self.trainer.fit_loop.epoch_progress.current.ready if self.trainer else 0}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._epochs_begun = state_dict["epochs_begun"]
 
     def _make_splits(self) -> dict[Split, Any]:
         """A `Batches` for each split; "val" may be missing."""
@@ -119,6 +126,8 @@ class PointDataModule(LightningDataModule):
         dataset = self.splits["train"]
         ranks, rank = (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
         sampler = _EpochSampler(dataset, ranks, rank, seed=self.seed * 100_003)  # It adds the epoch to the seed.
+        # Lightning sets the epoch only after a resumed run's workers have begun to fetch.
+        sampler.set_epoch(self._epochs_begun)
         return self.loader(dataset, sampler=sampler, drop_last=len(sampler) >= self.batch_size)
 
     def val_dataloader(self) -> Any:

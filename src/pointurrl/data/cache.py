@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,31 +48,32 @@ class CloudStore:
         self.labels = np.array(index["labels"], dtype=np.int64)
         self.sizes = np.array(index["sizes"], dtype=np.int64)
         self._ends = self.sizes.cumsum()
+        # Mapped now: the files then outlive their deletion by a job that finds the source changed.
+        points, self._point_labels = (
+            _mapped(folder / "points.bin", np.float32),
+            _mapped(folder / "point_labels.bin", np.int16),
+        )
+        self._points = points.reshape(self.sizes.sum(), -1) if len(points) else points
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CloudStore, (self.folder,)
-
-    @cached_property
-    def _points(self) -> np.ndarray:
-        return np.asarray(np.memmap(self.folder / "points.bin", np.float32, "r")).reshape(self._ends[-1], -1)
-
-    @cached_property
-    def _point_labels(self) -> np.ndarray | None:
-        path = self.folder / "point_labels.bin"
-        return np.asarray(np.memmap(path, np.int16, "r")) if path.stat().st_size else None
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> Cloud:
         rows = slice(self._ends[index] - self.sizes[index], self._ends[index])
-        point_labels = None if self._point_labels is None else self._point_labels[rows]
+        point_labels = self._point_labels[rows] if len(self._point_labels) else None
         return Cloud(self._points[rows], int(self.labels[index]), point_labels)
 
     def count_point_labels(self, indices: np.ndarray, num_classes: int) -> list[int]:
         labels = (self[index].point_labels for index in indices)
         counts = [np.bincount(some, minlength=num_classes) for some in labels if some is not None]
         return np.sum(counts, axis=0).tolist()
+
+
+def _mapped(path: Path, dtype: type) -> np.ndarray:
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
 
 
 def cached(name: str, settings: dict[str, Any], sources: Sequence[Source]) -> CloudStore:

@@ -10,7 +10,7 @@ from pointurrl.data.cache import Source
 from pointurrl.data.objects import ObjectDataModule
 from pointurrl.data.sources import file_source, hdf5_source, mesh_points, mesh_source
 from pointurrl.errors import InputError, require_choice
-from pointurrl.io import download, find_files, read_hdf5, read_names, read_table
+from pointurrl.io import download, find_files, hdf5_keys, read_hdf5, read_names, read_table
 
 CLASS_NAMES = {
     10: ("bathtub", "bed", "chair", "desk", "dresser", "monitor", "night_stand", "sofa", "table", "toilet"),
@@ -102,5 +102,8 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
         else:  # The labels' range tells which of the two sets the files hold.
             largest = max(read_hdf5(path, "label")[0].max(initial=0) for path in find_files(root, "*.h5"))
             stored_names = list(CLASS_NAMES[10 if largest < 10 and len(self.class_names) == 10 else 40])
+        if paths and paths[0].is_file() and {"pid", "seg", "mask"} & hdf5_keys(paths[0]):
+            raise self._wrong_layout(f"{paths[0]} labels single points, so it is of another dataset than ModelNet.")
         relabel = [self._label(name, names_file) for name in stored_names]
-        return [hdf5_source(path, relabel, self.preprocessing) for path in paths]
+        sources = (hdf5_source(path, relabel, self.preprocessing) for path in paths)
+        return [replace(source, files=[*source.files, *root.glob(names_file.name)]) for source in sources]

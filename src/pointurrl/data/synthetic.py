@@ -37,7 +37,11 @@ class SyntheticDataModule(ObjectDataModule):
         self.sizes: dict[Split, int] = {"train": num_train, "test": num_test}
 
     def _cache_settings(self) -> dict[str, Any]:
-        return super()._cache_settings() | {"sizes": self.sizes, "num_points": self.preprocessing.num_points}
+        return super()._cache_settings() | {
+            "generator": shapes.__file__,
+            "sizes": self.sizes,
+            "num_points": self.preprocessing.num_points,
+        }
 
     def _sources(self) -> dict[Split, list[Source]]:
         generator_code = [Path(shapes.__file__), Path(surfaces.__file__)]

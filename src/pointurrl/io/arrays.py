@@ -1,15 +1,46 @@
-"""NumPy and HDF5 files."""
+"""NumPy, HDF5 and pickle files."""
 
+import pickle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pointurrl.errors import InputError, reading
 
+_ARRAY_PARTS = (
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.numeric._frombuffer",
+)
+
 
 def read_npy(path: Path) -> np.ndarray:
     with reading(path, "a NumPy array"), path.open("rb") as file:
         return np.lib.format.read_array(file, allow_pickle=False)
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core.", "numpy._core.")  # NumPy 1's name.
+        if f"{module}.{name}" not in _ARRAY_PARTS:
+            raise pickle.UnpicklingError(f"it holds a {module}.{name}, and only arrays and plain values are loaded")
+        return super().find_class(module, name)
+
+
+def read_pickle(path: Path) -> Any:
+    """A pickle of NumPy arrays and plain values. Anything else is refused, so no code in it runs."""
+    with reading(path, "pickled arrays"), path.open("rb") as file:
+        return _ArrayUnpickler(file).load()
+
+
+def hdf5_keys(path: Path) -> set[str]:
+    import h5py
+
+    with reading(path, "HDF5"), h5py.File(path, "r") as file:
+        return set(file)
 
 
 def read_hdf5(path: Path, *keys: str | tuple[str, ...]) -> list[np.ndarray]:

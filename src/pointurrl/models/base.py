@@ -49,6 +49,7 @@ class PointModel(LightningModule):
 
     headline: ClassVar[tuple[str, str]]
     confusion: Tensor | None = None
+    freeze_encoder = False
 
     def __init__(
         self,
@@ -61,7 +62,7 @@ class PointModel(LightningModule):
         require_positive(lr=lr)
         require(weight_decay >= 0, "weight_decay", weight_decay, "at least 0")
         require(warmup_epochs >= 0, "warmup_epochs", warmup_epochs, "at least 0")
-        self.encoder = encoder if isinstance(encoder, PointEncoder) else PointEncoder(**encoder or {})
+        self.encoder = as_encoder(encoder)
         self.lr, self.weight_decay, self.warmup_epochs = lr, weight_decay, warmup_epochs
         self.preprocessing = Preprocessing()
         self.class_names: Sequence[str] = ()
@@ -81,6 +82,7 @@ class PointModel(LightningModule):
     def setup(self, stage: str) -> None:
         if stage == "fit":
             self.adopt(getattr(self.trainer, "datamodule", None))
+            self.encoder.requires_grad_(not self.freeze_encoder)  # Another model may share it, and have frozen it.
             self.train()  # Lightning keeps the modes it finds, and `pointurrl.load` gives evaluation mode.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -209,6 +211,10 @@ class PointModel(LightningModule):
         with self.evaluating():
             vectors = [self.encoder(points).pooled().cpu() for points, _ in self._batches(inputs, up, batch_size)]
         return torch.cat([torch.empty(0, 2 * self.encoder.width), *vectors]).numpy()
+
+
+def as_encoder(encoder: PointEncoder | dict[str, Any] | None) -> PointEncoder:
+    return encoder if isinstance(encoder, PointEncoder) else PointEncoder(**encoder or {})
 
 
 def _plain(value: Any) -> Any:

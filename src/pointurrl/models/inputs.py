@@ -1,6 +1,7 @@
 """What the verbs `embed`, `predict` and `reconstruct` accept."""
 
 from collections.abc import Iterable, Iterator
+from numbers import Number
 from os import PathLike
 from typing import Any
 
@@ -14,8 +15,9 @@ Inputs = np.ndarray | Tensor | Iterable[Any]
 
 
 def is_single(inputs: Inputs) -> bool:
-    if isinstance(inputs, list | tuple):
-        return len(inputs) > 0 and np.isscalar(next(iter(inputs[0]), None) if hasattr(inputs[0], "__len__") else None)
+    if isinstance(inputs, list | tuple):  # A single cloud's first item is a row of numbers.
+        first = inputs[0] if inputs else None
+        return isinstance(first, list | tuple | np.ndarray) and len(first) > 0 and isinstance(first[0], Number)
     return not isinstance(inputs, Iterable) or isinstance(inputs, str) or getattr(inputs, "ndim", 3) < 3
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointurrl.models.base import Batch, Placed
+from pointurrl.models.base import Batch, Placed, as_encoder
 from pointurrl.models.supervised import SupervisedModel
 from pointurrl.nn import PointEncoder, SegmentationHead
 
@@ -16,13 +16,23 @@ _POINTS_AT_ONCE = 2**15
 
 
 class Segmenter(SupervisedModel):
-    """One label for each point. The encoder sees a sample of a cloud, and the head can label all of it."""
+    """One label for each point. The encoder sees a sample of a cloud, and the head can label all of it.
+
+    Args:
+        lr: By default Point-MAE's 2e-4 at its width of 384, times (384 / width)² for a narrower encoder, up to 2e-3.
+    """
 
     def __init__(
-        self, encoder: PointEncoder | dict[str, Any] | None, num_classes: int, context_width: int, **options: Any
+        self,
+        encoder: PointEncoder | dict[str, Any] | None,
+        num_classes: int,
+        context_width: int,
+        lr: float | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(encoder, num_classes, **{"lr": 2e-4, **options})
-        encoder = self.encoder
+        encoder = as_encoder(encoder)
+        lr = min(2e-3, round(2e-4 * max(1, 384 / encoder.width) ** 2, 6)) if lr is None else lr
+        super().__init__(encoder, num_classes, lr=lr, **options)
         self.head = SegmentationHead(
             3 * encoder.width,
             3 + encoder.num_features,

@@ -94,7 +94,6 @@ class SemanticSegmenter(Segmenter):
         self.confusion = scores["confusion"].cpu()
         self.log_dict({f"{split}/{name}": scores[name] for name in ("miou", "mean_accuracy", "accuracy")})
         if split == "test":
-            self.log("test/num_points", scores["count"].float())
             self._log_per_class("test/iou", self._names, scores["iou"])
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray | list[np.ndarray]:

@@ -42,25 +42,19 @@ class SupervisedModel(PointModel):
         return getattr(datamodule, "class_names", None)
 
     def adopt(self, datamodule: object) -> None:
-        names = self.names_in(datamodule)
-        if names is not None and len(names) != self.num_classes:
-            raise InputError(f"The model has {self.num_classes} classes and the data {len(names)}. Build it to match.")
         self.preprocessing = getattr(datamodule, "preprocessing", self.preprocessing)
-        self.class_names = tuple(names or self.class_names)
+        self.class_names = tuple(self.names_in(datamodule) or self.class_names)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if stage == "fit":
-            self.encoder.requires_grad_(not self.freeze_encoder)
         self.check_classes(getattr(self.trainer, "datamodule", None))
 
     def check_classes(self, datamodule: object) -> None:
         names = self.names_in(datamodule)
-        if names is not None and (
-            len(names) != self.num_classes or (self.class_names and tuple(names) != self.class_names)
-        ):
+        if names is not None and (len(names) != self.num_classes or self.class_names not in ((), tuple(names))):
             raise InputError(
-                f"The data's {len(names)} classes are not the model's {self.num_classes}. Choose its dataset (data=)."
+                f"The data's {len(names)} classes are not the model's {self.num_classes}. "
+                "Choose the model's own dataset, or build a head for this one."
             )
 
     @property

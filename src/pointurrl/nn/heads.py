@@ -15,6 +15,15 @@ def classification_head(width: int, num_classes: int, dropout: float, hidden_wid
     return nn.Sequential(*layers, nn.Linear(hidden_width, num_classes))
 
 
+def _dropout(values: Tensor, rate: float) -> Tensor:
+    """`F.dropout` in training. A CPU draws random numbers one by one, so here each 64-bit draw decides four values."""
+    if not values.is_cpu or rate == 0:
+        return F.dropout(values, rate)
+    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = draws[: values.numel()].view(values.shape) >= int(rate * 2**16) - 2**15
+    return values * kept.to(values.dtype).div_(1 - rate)
+
+
 class SegmentationHead(nn.Module):
     """Labels any points of a cloud from its patch tokens.
 
@@ -33,7 +42,7 @@ class SegmentationHead(nn.Module):
         self.first, self.first_norm = nn.Linear(channels + token_width, 12 * unit), nn.BatchNorm1d(12 * unit)
         self.second, self.second_norm = nn.Linear(12 * unit, 8 * unit), nn.BatchNorm1d(8 * unit)
         self.fuse = nn.Linear(8 * unit + 2 * token_width + context_width, 4 * unit)
-        self.fuse_norm, self.dropout = nn.BatchNorm1d(4 * unit), nn.Dropout(dropout)
+        self.fuse_norm, self.dropout = nn.BatchNorm1d(4 * unit), dropout
         self.refine, self.refine_norm = nn.Linear(4 * unit, 2 * unit), nn.BatchNorm1d(2 * unit)
         self.to_logits = nn.Linear(2 * unit, num_classes)
 
@@ -52,5 +61,7 @@ class SegmentationHead(nn.Module):
         hidden = (
             F.linear(hidden, for_points).view(batch, size, -1) + F.linear(shared, for_shared, self.fuse.bias)[:, None]
         )
-        hidden = self.dropout(self.fuse_norm(hidden.flatten(0, 1)).relu_())
+        hidden = self.fuse_norm(hidden.flatten(0, 1)).relu_()
+        if self.training:
+            hidden = _dropout(hidden, self.dropout)
         return self.to_logits(self.refine_norm(self.refine(hidden)).relu_()).view(batch, size, -1)

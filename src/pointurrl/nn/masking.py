@@ -39,9 +39,9 @@ class Masking:
             reachable = self.low - 5 * self.std < self.mean < self.high + 5 * self.std
             require(reachable, "mean", self.mean, f"within 5 std of the bounds {self.low} to {self.high}")
 
-    def sample_ratio(self, generator: torch.Generator | None = None) -> float:
+    def sample_ratio(self) -> float:
         """Drawn on the CPU, since the shapes of the step depend on it."""
-        quantile = torch.rand((), dtype=torch.float64, generator=generator).item()
+        quantile = torch.rand((), dtype=torch.float64).item()
         if self.distribution == "uniform":
             return self.low + quantile * (self.high - self.low)
         if self.std == 0:

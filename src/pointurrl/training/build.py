@@ -62,7 +62,7 @@ def build_model(config: Config, encoder: PointEncoder, data: PointDataModule) ->
 
 
 def scoring_callbacks(config: Config, model: PointModel) -> list[Callback]:
-    votes = config["votes"]
+    votes = 0 if "finetune_data" in config else config["votes"]  # An ablation's votes are for its classifier.
     check_type("votes", votes, int)
     require(votes == 0 or (votes > 0 and isinstance(model, Classifier)), "votes", votes, "0, or more for a classifier")
     if isinstance(model, Pretrainer):
@@ -71,7 +71,12 @@ def scoring_callbacks(config: Config, model: PointModel) -> list[Callback]:
 
 
 def extra_callbacks(config: Config) -> list[Callback]:
-    return [
-        target_of(f"callbacks.{name}", settings, Callback)(**{k: v for k, v in settings.items() if k != "_target_"})
-        for name, settings in config["callbacks"].items()
-    ]
+    callbacks = []
+    for name, settings in config["callbacks"].items():
+        require(isinstance(settings, dict), f"callbacks.{name}", settings, "a section with a _target_")
+        target = target_of(f"callbacks.{name}", settings, Callback)
+        try:  # Not `construct`: other libraries' annotations need not resolve.
+            callbacks.append(target(**{key: value for key, value in settings.items() if key != "_target_"}))
+        except TypeError as error:
+            raise InputError(f"callbacks.{name}: {error}.") from error
+    return callbacks

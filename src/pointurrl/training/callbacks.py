@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from pointurrl.errors import InputError
@@ -39,6 +40,21 @@ class StoreConfig(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["config"] = self.config
+
+
+class SaveBest(ModelCheckpoint):
+    """Keeps best.ckpt, and its score also in a folder that has been moved, where Lightning's starts afresh."""
+
+    def __init__(self, folder: Path, score: str, mode: str) -> None:
+        super().__init__(
+            folder, "best", f"val/{score}", mode=mode, enable_version_counter=False, save_on_train_epoch_end=False
+        )
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if (score := state_dict["best_model_score"]) is not None:
+            path = str(Path(str(self.dirpath), "best.ckpt"))
+            here = {"dirpath": self.dirpath, "best_model_path": path, "kth_best_model_path": path}
+            super().load_state_dict(state_dict | here | {"best_k_models": {path: score}})
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -18,12 +18,16 @@ from hydra.initialize import get_gh_backup, restore_gh_from_backup
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from pointurrl.errors import InputError, first_line, reading
+from pointurrl.errors import InputError, first_line, reading, require
 
 Config = dict[str, Any]
 CONF_FOLDER = Path(str(files("pointurrl.conf")))
 # Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
 _PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "finetune_data.root")
+# What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
+_RESUMABLE = re.compile(
+    r"resume|output_dir|votes|fewshot\.folds|(trainer|logger|probe|callbacks)\..+|\w*data\.(root|num_workers)"
+)
 
 
 def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
@@ -37,6 +41,8 @@ def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
             override = OverridesParser.create().parse_overrides([word])[0]
         except HydraException as error:
             raise InputError(f"Cannot read {word!r}. Write key=value, with special characters in quotes.") from error
+        if override.is_delete():
+            raise InputError(f"{word}: keys cannot be deleted. Give it another value, or null.")
         if override.is_sweep_override() and not sweep:
             raise InputError(f"{word} has several values. Sweep over them with pointurrl-train -m.")
         overrides.append(override)
@@ -165,6 +171,10 @@ def load_config(words: Sequence[str]) -> Config:
     if experiment is None:
         raise InputError(f"Choose an experiment, as in experiment=demo. There are: {', '.join(options('experiment'))}.")
     settings = plain(config)
+    for section in ("model", "encoder", "mask", "data", "trainer", "logger", "probe", "callbacks"):
+        require(
+            isinstance(settings[section], dict), section, settings[section], f"changed by its keys, as {section}.KEY="
+        )
     return settings | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
 
 
@@ -178,5 +188,11 @@ def _resumed(folder: Path, overrides: list[Override]) -> Config:
         stored = cast(Config, OmegaConf.to_container(OmegaConf.load(folder / "config.yaml")))
     if not isinstance(stored, dict) or "pretrained" not in stored:
         raise InputError(f"resume: {folder / 'config.yaml'} is not that of a training run. Give such a run's folder.")
+    for override in overrides:
+        key = override.key_or_group
+        # An ablation's classifier was tuned from the encoder as it is now.
+        is_fixed = not _RESUMABLE.fullmatch(key) or (key.startswith("trainer.max_") and (folder / "finetune").exists())
+        if is_fixed and OmegaConf.select(OmegaConf.create(stored), key) != override.value():
+            raise InputError(f"{key} cannot be set when resuming. Leave it out, or start anew with pretrained={folder}")
     # A run from an earlier release lacks the top-level keys added since.
     return overridden(plain(composed([])) | stored, overrides) | {"resume": str(folder), "output_dir": str(folder)}

@@ -17,7 +17,7 @@ from pointurrl.training.config import Config, as_words, composed, new_folder, ov
 from pointurrl.training.folder import check_free, write_config
 from pointurrl.training.job import Run, score
 from pointurrl.training.outputs import write_results
-from pointurrl.training.trainer import checked_trainer_settings, quiet_lightning
+from pointurrl.training.trainer import check_limits, checked_trainer_settings, quiet_lightning
 
 # Where a checkpoint that does not know its data is scored.
 _BENCHMARKS = {
@@ -59,6 +59,8 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
         if isinstance(model, SupervisedModel) and "fewshot" not in config:
             model.check_classes(data)  # Before the data loads, or is downloaded.
         data.setup()
+        check_limits(config["trainer"], data)
+        model.preprocessing = data.preprocessing  # Rooms are cut into blocks by the model.
         run = Run(model, score(config, model, data), path, folder)
         write_config(folder, config)
         write_results(run, config, data)
@@ -77,13 +79,18 @@ def _settings(stored: dict[str, Any], model: PointModel, groups: list[Override],
         # A checkpoint may come from anyone, so it does not get to choose what is imported.
         if source["data"]["_target_"] not in [f"pointurrl.data.{name}" for name in datasets.__all__]:
             raise InputError(f"{path} was trained on a dataset that is not built in. Choose one with data=.")
-        trainer |= {"limit_test_batches": source["trainer"]["limit_test_batches"]}
+        trainer |= {"limit_test_batches": source["trainer"]["limit_test_batches"] or 1.0}
+        source |= {"votes": 0} if "finetune_data" in source else {}
     else:
         source = defaults
         trained_with = asdict(model.preprocessing) | {"color": model.encoder.num_features > 0}
         source["data"] |= {
             key: value for key, value in trained_with.items() if key in source["data"] and value is not None
         }
+        trained_on = stored.get("config", {}).get("data", {})
+        if trained_on.get("_target_") == source["data"]["_target_"]:
+            # The default test rooms may be ones that this model was trained on.
+            source["data"] |= {key: trained_on[key] for key in ("test", "val") if key in trained_on}
         if "fewshot" in source:
             raise InputError("A few-shot checkpoint knows its own episode. Leave experiment= out.")
     arguments = {key: value for key, value in model.hparams.items() if key not in ("encoder", "mask")}

@@ -42,7 +42,7 @@ def check_experiment(config: Config) -> Job:
         return prepare(_fold(config, 0))
     if "finetune_data" not in config:
         return prepare(config)
-    job = prepare(config | {"votes": 0})
+    job = prepare(config)
     try:
         prepare(_stage(_finetuning(config) | {"pretrained": None}, job.folder / "finetune"))
     except InputError as error:

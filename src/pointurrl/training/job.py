@@ -1,5 +1,6 @@
 """Training one model: check the settings, fit, and score."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,17 +11,19 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from pointurrl import ops
-from pointurrl.checkpoints import load, read_checkpoint
+from pointurrl.checkpoints import model_from, read_checkpoint
 from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, require
-from pointurrl.models import Classifier, PartSegmenter, PointModel
+from pointurrl.models import Classifier, PartSegmenter, PointModel, SemanticSegmenter
+from pointurrl.models.segmenter import Segmenter
 from pointurrl.training import folder as run_folder
+from pointurrl.training.allocator import reusing_memory
 from pointurrl.training.arguments import check_type, target_of
 from pointurrl.training.build import build_data, build_encoder, build_model, extra_callbacks, scoring_callbacks
-from pointurrl.training.callbacks import AtomicCheckpointIO, SeedEachEpoch, StopWhenDiverged, StoreConfig
+from pointurrl.training.callbacks import AtomicCheckpointIO, SaveBest, SeedEachEpoch, StopWhenDiverged, StoreConfig
 from pointurrl.training.config import Config
 from pointurrl.training.loggers import check_logger, open_loggers, read_history
-from pointurrl.training.trainer import checked_trainer_settings, make_trainer, scoring_trainer
+from pointurrl.training.trainer import check_limits, checked_trainer_settings, make_trainer, scoring_trainer
 
 _TYPES = {
     "seed": int,
@@ -77,6 +80,7 @@ def prepare(config: Config) -> Job:
 
     # As they turned out, and so that the run can be resumed from any working directory.
     config |= {"encoder": encoder.settings, "pretrained": _absolute(config["pretrained"])}
+    config["model"] = config["model"] | {"lr": model.lr}
     for section in {"data", "finetune_data"} & set(config):
         config[section] = config[section] | {"root": _absolute(config[section].get("root"))}
     return Job(config, folder, model, data, callbacks, resume_from)
@@ -86,8 +90,7 @@ def _check_together(config: Config, model: PointModel, data: PointDataModule) ->
     """Settings that are wrong only in combination."""
     trainer, points, needed = config["trainer"], model.preprocessing.num_points, model.encoder.min_points
     require(points >= needed, "data.num_points", points, f"at least {needed}, to cut the encoder's patches")
-    limit, batches = trainer["limit_train_batches"], len(data.train_dataloader())
-    require(limit * batches >= 1, "trainer.limit_train_batches", limit, f"at least one of the {batches} batches")
+    check_limits(trainer, data)
     if isinstance(model, Classifier | PartSegmenter):
         require(data.batch_size > 1, "data.batch_size", data.batch_size, "at least 2, for the head's BatchNorm")
     validates = trainer["limit_val_batches"] and trainer["check_val_every_n_epoch"] <= trainer["max_epochs"]
@@ -107,28 +110,38 @@ def fit_and_score(job: Job) -> Run:
     """Fill the job's folder with its config, logs and checkpoints."""
     run_folder.write_config(job.folder, job.config)
     with open_loggers(job.config, job.folder) as loggers:
-        metrics = {}
         if job.config["score_untrained"] and not job.resume_from:
             untrained = score(job.config, job.model, job.data)
-            metrics = {key.replace("test/", "untrained/"): value for key, value in untrained.items()}
+            _log(loggers, {key.replace("test/", "untrained/"): value for key, value in untrained.items()}, step=0)
         steps = _fit(job, loggers)
-        # From the file, so that the scores are those of what the user gets.
-        checkpoint = job.folder / f"{job.config['select']}.ckpt"
-        model = load(checkpoint)
+        checkpoint, selected = job.folder / f"{job.config['select']}.ckpt", {}
+        if not checkpoint.exists():
+            raise InputError(f"Training ended before {checkpoint.name} was due. Raise trainer.max_steps or max_time.")
+        stored = read_checkpoint(checkpoint)
         if job.config["select"] == "best":
-            metrics["val/selected_epoch"] = read_checkpoint(checkpoint)["epoch"]
-        metrics |= score(job.config, model, job.data)
-        for logger in loggers:
-            logger.log_metrics(metrics, step=steps)
-            logger.save()
-    history = read_history(job.folder)
-    last_epoch = {key: values[max(values)] for key, values in history.items() if _is_summary(key)}
-    return Run(model, last_epoch | metrics, checkpoint, job.folder)
+            selected = {"val/selected_epoch": stored["epoch"]}
+        # From the file, so that the scores are those of what the user gets.
+        model = model_from(stored, checkpoint)
+        scores = score(job.config, model, job.data)
+        _log(loggers, scores, steps)
+    return Run(model, _logged_until(job.folder, stored["global_step"]) | selected | scores, checkpoint, job.folder)
 
 
-def _is_summary(key: str) -> bool:
-    """Whether a logged value describes an epoch, not one step."""
-    return key.startswith(("train/", "val/")) and key not in ("train/step_loss", "train/mask_ratio")
+def _log(loggers: list[Logger], values: dict[str, float], step: int) -> None:
+    for logger in loggers:
+        logger.log_metrics(values, step)
+        logger.save()
+
+
+def _logged_until(folder: Path, steps: int) -> dict[str, float]:
+    """The latest of each value that describes an epoch, and not one step, within the first `steps` steps."""
+    return {
+        key: values[max(step for step in values if step < steps)]
+        for key, values in read_history(folder).items()
+        if key.startswith(("untrained/", "train/", "val/"))
+        and key not in ("train/step_loss", "train/mask_ratio")
+        and min(values) < steps
+    }
 
 
 def _fit(job: Job, loggers: list[Logger]) -> int:
@@ -136,14 +149,14 @@ def _fit(job: Job, loggers: list[Logger]) -> int:
     callbacks = [SeedEachEpoch(job.config["seed"]), StopWhenDiverged(), StoreConfig(job.config), LearningRateMonitor()]
     callbacks += job.callbacks
     if job.config["select"] == "best":
-        name, mode = job.model.headline
-        options: dict[str, Any] = {"mode": mode, "enable_version_counter": False, "save_on_train_epoch_end": False}
-        callbacks.append(ModelCheckpoint(job.folder, "best", monitor=f"val/{name}", **options))
+        callbacks.append(SaveBest(job.folder, *job.model.headline))
     callbacks.append(ModelCheckpoint(job.folder, "last", enable_version_counter=False, save_on_train_epoch_end=True))
     trainer = make_trainer(
         job.config["trainer"], callbacks, logger=loggers, enable_checkpointing=True, plugins=[AtomicCheckpointIO()]
     )
-    trainer.fit(job.model, datamodule=job.data, ckpt_path=job.resume_from, weights_only=True)
+    # Only segmentation has such large tensors, and its shapes are fixed, so the kept blocks fit the next step.
+    with reusing_memory() if isinstance(job.model, Segmenter) else nullcontext():
+        trainer.fit(job.model, datamodule=job.data, ckpt_path=job.resume_from, weights_only=True)
     return trainer.global_step
 
 
@@ -151,4 +164,7 @@ def score(config: Config, model: PointModel, data: PointDataModule) -> dict[str,
     """The model's scores on the test split."""
     trainer = scoring_trainer(config["trainer"], scoring_callbacks(config, model))
     results = trainer.test(model, datamodule=data, verbose=False)
-    return dict(sorted(results[0].items())) if results else {}
+    scores = dict(sorted(results[0].items())) if results else {}
+    if isinstance(model, SemanticSegmenter) and model.confusion is not None:
+        scores["test/num_points"] = int(model.confusion.sum())  # Too many for the float32 that Lightning logs in.
+    return scores

@@ -14,7 +14,7 @@ from pointurrl import plots
 from pointurrl.errors import InputError, reading
 from pointurrl.io import write_bytes, write_csv, write_text
 
-_NOT_SETTINGS = ("seed", "output_dir", "resume", "logger.", "recipe.", "cells.")
+_NOT_SETTINGS = ("seed", "output_dir", "resume", "logger.", "cells.")
 _NOT_SCORES = ("test/num_samples", "test/num_points", "test/mask_ratio")
 
 

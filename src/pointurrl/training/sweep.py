@@ -2,6 +2,7 @@
 
 import re
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -67,15 +68,16 @@ def _table_cells(overrides: list[Override]) -> list[str]:
     choosing = (item for item in overrides if item.key_or_group in ("experiment", "hydra.searchpath"))
     config = composed(as_words(item for item in choosing if not item.is_sweep_override()))
     cells = config.get("cells", {})
-    varied = {"cell", *(key for cell in cells.values() for key in cell)}
-    if not cells or any(override.key_or_group.rpartition(".")[2] in varied for override in overrides):
+    varied = {"cell", *(f"{section}.{key}" for cell in cells.values() for key in cell for section in ("mask", "model"))}
+    if not cells or any(override.key_or_group in varied for override in overrides):
         return []
     return ["cell=" + ",".join(cells)]
 
 
 def _job_name(words: Sequence[str], named: Sequence[str]) -> str:
     chosen = sorted(word.lstrip("+") for word in words if word.partition("=")[0] in named)
-    return re.sub(r"[^\w.,=+-]+", "_", ",".join(chosen).replace("'", ""))
+    name = re.sub(r"[^\w.,=+-]+", "_", ",".join(chosen).replace("'", ""))
+    return name if len(name.encode()) <= 200 else f"{name[:60]}-{zlib.crc32(name.encode()):08x}"
 
 
 def _run(job: Callable[[Config], object], named: Sequence[str], config: DictConfig) -> None:

@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, first_line, require, require_choice
 from pointurrl.training.arguments import check_type, parameters_of
 
@@ -22,7 +23,7 @@ _PRECISIONS = {
     "16": "16-mixed",
     "16-mixed": "16-mixed",
 }
-_COUNTS = ("max_epochs", "num_nodes", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps")
+_COUNTS = ("max_epochs", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps")
 
 
 def default_precision(accelerator: str) -> str:
@@ -49,6 +50,10 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
             require(valid, f"trainer.{key}", value, "a number of batches or a fraction")
         elif key in ("max_steps", "num_sanity_val_steps", "gradient_clip_val", "enable_progress_bar"):
             check_type(f"trainer.{key}", value, parameters[key])
+    require(settings["max_steps"] != 0, "trainer.max_steps", 0, "above 0, or -1 for no limit")
+    require_choice("trainer.strategy", settings["strategy"], ("auto", "ddp", "ddp_spawn"))
+    for key in {"num_nodes", "fast_dev_run", "callbacks", "logger", "enable_checkpointing", "plugins"} & set(settings):
+        raise InputError(f"trainer.{key} is not supported by pointurrl-train. Use a lightning.Trainer from Python.")
     precision = str(settings["precision"])
     require_choice("trainer.precision", precision, ("auto", *_PRECISIONS))
     settings = settings | {"precision": _PRECISIONS.get(precision) or default_precision(settings["accelerator"])}
@@ -63,6 +68,14 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def check_limits(settings: dict[str, Any], data: PointDataModule) -> None:
+    """A fraction that comes to less than a batch would stop Lightning only when its turn came."""
+    for split in data.splits:
+        key, batches = f"limit_{split}_batches", len(getattr(data, f"{split}_dataloader")())
+        is_enough = settings[key] * batches >= 1 or (settings[key] == 0 and split != "train")
+        require(is_enough, f"trainer.{key}", settings[key], f"at least one of the {batches} batches")
+
+
 class _ProgressBar(TQDMProgressBar):
     def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {key: value for key, value in super().get_metrics(*args, **kwargs).items() if key != "v_num"}
@@ -73,7 +86,8 @@ def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options:
         callbacks = [*callbacks, _ProgressBar()]
     defaults = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
     arguments: dict[str, Any] = defaults | settings | options
-    if settings["strategy"] == "auto" and Trainer(**arguments).world_size > 1:
+    arguments["strategy"] = "auto"
+    if Trainer(**arguments).world_size > 1:
         # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
         arguments["strategy"] = "ddp_spawn"
     return Trainer(callbacks=callbacks, **arguments)
@@ -82,7 +96,7 @@ def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options:
 def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
     """One device, since several would pad the split and count some shapes twice. float32, as `embed` and `predict`."""
     devices = settings["devices"][:1] if isinstance(settings["devices"], list) else 1
-    single = {"devices": devices, "num_nodes": 1, "strategy": "auto", "precision": "32-true"}
+    single = {"devices": devices, "precision": "32-true"}
     return make_trainer(settings | single, callbacks)
 
 
