@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from pointurrl.errors import InputError
+from pointurrl.training import NOT_SCORES
 
 
 @contextmanager
@@ -26,6 +27,14 @@ def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:
     }
     print()
     for key, value in shown.items():
-        before = metrics.get(key.replace("test/", "untrained/")) if key.startswith("test/") else None
-        change = f"{value:.5g}" if before in (None, value) else f"{before:.5g} before training, {value:.5g} after"
+        before = (
+            metrics.get(key.replace("test/", "untrained/"))
+            if key.startswith("test/") and key not in NOT_SCORES
+            else None
+        )
+        change = (
+            f"{value:.{10 if key in NOT_SCORES and value >= 1 else 5}g}"
+            if before is None
+            else f"{before:.5g} before training, {value:.5g} after"
+        )
         print(f"  {key:<{max(map(len, shown))}}  {change}")

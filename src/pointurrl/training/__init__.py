@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 # Loaded on use: summarising a sweep needs neither PyTorch nor Lightning.
 _HOMES = {"Run": "job", "evaluate": "evaluation", "summarize": "summary", "train": "experiments"}
 __all__ = ["Run", "evaluate", "summarize", "train"]
+NOT_SCORES = frozenset({"test/num_samples", "test/num_points", "test/mask_ratio"})
+"""The entries of metrics.json that say what was tested, not how well it went."""
 
 if TYPE_CHECKING:
     from pointurrl.training.evaluation import evaluate

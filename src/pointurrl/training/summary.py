@@ -13,9 +13,9 @@ import yaml
 from pointurrl import plots
 from pointurrl.errors import InputError, reading
 from pointurrl.io import write_bytes, write_csv, write_text
+from pointurrl.training import NOT_SCORES
 
 _NOT_SETTINGS = ("seed", "output_dir", "resume", "logger.", "cells.")
-_NOT_SCORES = ("test/num_samples", "test/num_points", "test/mask_ratio")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def summarize(folder: str | Path) -> str:
         raise InputError(f"{folder} holds no finished run in a subfolder. Give the output_dir of a sweep.")
     rows = _rows(finished)
     keys = sorted(
-        {key for row in rows for run in row.runs for key in run if re.fullmatch(r"test/\w+", key)} - {*_NOT_SCORES}
+        {key for row in rows for run in row.runs for key in run if re.fullmatch(r"test/\w+", key)} - NOT_SCORES
     )
     if not keys:
         raise InputError(f"The runs in {folder} have no test scores. Do not set trainer.limit_test_batches to 0.")

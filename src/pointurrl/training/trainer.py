@@ -110,6 +110,7 @@ def quiet_lightning() -> Iterator[None]:
             "does not have many workers",
             "smaller than the logging interval",
             "in eval mode at the start of training",  # A frozen encoder is.
+            "The dirpath has changed",  # SaveBest sees to a moved folder.
             "exists and is not empty",
             "Total length of .* across ranks is zero",
             "isinstance.treespec, LeafSpec",
