@@ -1,7 +1,7 @@
 _target_: pointurrl.models.Classifier
 freeze_encoder: false
-dropout: 0.5
-label_smoothing: 0.0
+dropout: ${recipe.classify_dropout}
+label_smoothing: ${recipe.classify_label_smoothing}
 lr: 1.0e-3
 weight_decay: 0.05
 warmup_epochs: 10

@@ -3,3 +3,6 @@ name: paper
 pretrain_lr: 1.0e-3
 contrastive_weight: 0.1
 temperature: 0.07
+classify_dropout: 0.5
+classify_label_smoothing: 0.0
+modelnet_batch_size: 64

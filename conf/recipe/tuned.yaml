@@ -1,3 +1,6 @@
-# The best that we have measured. So far nothing tried has beaten the paper's values: see docs/method.md.
+# The best that we have measured on validation data: see docs/method.md.
 defaults: [paper]
 name: tuned
+classify_dropout: 0.2
+classify_label_smoothing: 0.2
+modelnet_batch_size: 32

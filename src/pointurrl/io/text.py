@@ -30,13 +30,13 @@ def read_table(path: Path, columns: int, delimiter: str | None = None, drop_stra
         # Not splitlines, which also splits at the control characters that stray into these files.
         lines = [line for line in path.read_text("utf-8-sig", errors="replace").split("\n") if line.strip()]
         try:
-            table = np.loadtxt(lines, delimiter=delimiter, ndmin=2) if lines else np.empty((0, 0))
+            table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2) if lines else np.empty((0, 0))
         except ValueError:
             sound = [line for line in lines if _is_row(line.split(delimiter), columns)] if drop_stray_lines else []
             if not sound or len(lines) - len(sound) > max(1, len(lines) // 100):
                 raise
             warnings.warn(f"{path}: dropped {len(lines) - len(sound)} broken line(s).", stacklevel=2)
-            table = np.loadtxt(sound, delimiter=delimiter, ndmin=2)
+            table = np.loadtxt(sound, delimiter=delimiter, comments=None, ndmin=2)
     if len(table) == 0 or table.shape[1] < columns:
         raise InputError(f"{path} needs rows of at least {columns} numbers. Replace it with an intact copy.")
     return table
