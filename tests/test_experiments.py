@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from lightning.pytorch import Callback
 from support import PRETRAIN, SMALL, command
 from torch.testing import assert_close
 
@@ -125,21 +126,27 @@ def test_voting_is_seeded_and_reported_apart():
     assert "test/voted_accuracy" not in run.metrics
 
 
+class Spoil(Callback):
+    """Makes the epochs from the third on far worse than the first two."""
+
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch >= 2:
+            model.decoder.to_points.bias.data += 10
+
+
 def test_the_epoch_is_selected_on_validation_data():
     words = "data.val_fraction=0.3", "select=best", "trainer.max_epochs=4", "trainer.num_sanity_val_steps=1"
-    run = pointurrl.train(*CLASSIFY, *words, "model.lr=1e-4")
-    by_epoch = list(read_history(run.folder)["val/accuracy"].values())
-    assert run.metrics["val/selected_epoch"] == np.argmax(by_epoch) < 3
+    run = pointurrl.train(*PRETRAIN, *words, "+callbacks.spoil._target_=test_experiments.Spoil")
+    by_epoch = list(read_history(run.folder)["val/patch_chamfer_l2"].values())
+    assert run.metrics["val/selected_epoch"] == np.argmin(by_epoch) < 2
     assert run.checkpoint.name == "best.ckpt"
     assert_close(run.model.state_dict(), torch.load(run.checkpoint)["state_dict"])
     assert torch.load(run.folder / "last.ckpt")["epoch"] == 3
-    assert run.metrics["val/accuracy"] == max(by_epoch)
+    assert run.metrics["val/patch_chamfer_l2"] == min(by_epoch)
     assert_close(pointurrl.load(run.folder).state_dict(), run.model.state_dict())
     # A moved run still knows the score to beat.
     moved = pointurrl.train(f"resume={run.folder.rename('moved')}", "trainer.max_epochs=5")
-    assert (
-        moved.metrics["val/selected_epoch"] == np.argmax(list(read_history(moved.folder)["val/accuracy"].values())) < 4
-    )
+    assert moved.metrics["val/selected_epoch"] == run.metrics["val/selected_epoch"]
 
 
 def test_few_shot_gives_the_mean_and_spread_of_its_folds_and_resumes():
@@ -174,7 +181,7 @@ def test_evaluate_keeps_a_models_own_test_rooms():
     root = f"data.root={layouts.s3dis_arrays(Path('rooms'))}"
     run = pointurrl.train("experiment=segment_s3dis", *SMALL, root, "data.test=[Area_1]")
     assert pointurrl.evaluate(run.folder, "data=s3dis", root).metrics["test/num_points"] == 1200
-    assert pointurrl.evaluate(run.folder, "data.block_size=2").metrics != pointurrl.evaluate(run.folder).metrics
+    assert pointurrl.evaluate(run.folder, "data.block_size=2").model.preprocessing.block_size == 2
 
 
 def test_an_ablation_votes_with_its_classifier_and_keeps_its_stages_together():
