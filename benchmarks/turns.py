@@ -29,5 +29,5 @@ class Turns(Callback):
             sys.exit()
         self.started = time.perf_counter()
 
-    def on_train_batch_end(self, trainer, *_):
-        self.report_and_wait(mask_ratio=float(trainer.callback_metrics["train/mask_ratio"]))
+    def on_train_batch_end(self, trainer, model, *_):
+        self.report_and_wait(mask_ratio=model.mask_ratio)

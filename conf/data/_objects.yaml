@@ -4,6 +4,6 @@ batch_size: 64
 num_points: 1024
 sampling: random # or fps
 normalize: true
-augmentation: stretch # or scale, none
+augmentation: stretch # or turn, scale, none
 val_fraction: 0.0
 num_workers: 0

@@ -4,7 +4,7 @@ max_steps: -1
 max_time: null
 accelerator: auto
 devices: 1
-strategy: auto # Several devices always use ddp_spawn.
+strategy: auto # Several devices use ddp_spawn, or ddp under torchrun.
 precision: auto # bf16-mixed where the hardware has it, else 32-true
 accumulate_grad_batches: 1
 gradient_clip_val: null

@@ -5,36 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "Classifier": "models",
-    "InputError": "errors",
-    "PartSegmenter": "models",
-    "PointEncoder": "nn",
-    "Pretrainer": "models",
-    "SemanticSegmenter": "models",
-    "evaluate": "training",
-    "load": "checkpoints",
-    "train": "training",
+_NAMES = {
+    "checkpoints": ("export", "load"),
+    "errors": ("InputError",),
+    "io": ("PointCloud", "find_point_files", "read_points"),
+    "models": ("Classifier", "Completer", "PartSegmenter", "Pretrainer", "SemanticSegmenter"),
+    "nn": ("PointEncoder",),
+    "training": ("evaluate", "train"),
+    "workflows": ("Index", "complete", "embed", "predict", "reconstruct", "search"),
 }
-_SUBPACKAGES = ("checkpoints", "data", "io", "models", "nn", "ops", "plots", "training", "transforms")
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+_SUBPACKAGES = (*_NAMES, "data", "ops", "plots", "transforms")
 __all__ = [
-    "Classifier",
-    "InputError",
-    "PartSegmenter",
-    "PointEncoder",
-    "Pretrainer",
-    "SemanticSegmenter",
-    "evaluate",
-    "load",
-    "train",
-]
+    "Classifier", "Completer", "Index", "InputError", "PartSegmenter", "PointCloud", "PointEncoder", "Pretrainer",
+    "SemanticSegmenter", "complete", "embed", "evaluate", "export", "find_point_files", "load", "predict",
+    "read_points", "reconstruct", "search", "train",
+]  # fmt: skip
 
 if TYPE_CHECKING:
-    from pointurrl.checkpoints import load
+    from pointurrl.checkpoints import export, load
     from pointurrl.errors import InputError
-    from pointurrl.models import Classifier, PartSegmenter, Pretrainer, SemanticSegmenter
+    from pointurrl.io import PointCloud, find_point_files, read_points
+    from pointurrl.models import Classifier, Completer, PartSegmenter, Pretrainer, SemanticSegmenter
     from pointurrl.nn import PointEncoder
     from pointurrl.training import evaluate, train
+    from pointurrl.workflows import Index, complete, embed, predict, reconstruct, search
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,10 @@ class SettingError(InputError):
     """A bad argument. The message starts with its name, so that a caller can put the config section before it."""
 
 
+class MissingExtraError(InputError):
+    """An optional dependency is not installed. No file is at fault."""
+
+
 def require(condition: bool, name: str, value: object, expected: str) -> None:
     """Refuse the argument `name` unless `condition` holds."""
     if not condition:
@@ -41,3 +45,13 @@ def reading(path: object, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = first_line(error).rstrip(".")
         raise InputError(f"{path} cannot be read as {kind}: {cause}. Replace it with an intact copy.") from error
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Give the install line where an import of an optional dependency fails."""
+    try:
+        yield
+    except ImportError as error:
+        remedy = f'pip install "pointurrl[{extra}]"'
+        raise MissingExtraError(f"{purpose} needs {error.name}. Install it with: {remedy}") from error

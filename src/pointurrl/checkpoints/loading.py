@@ -1,5 +1,6 @@
 """From a file to a model, without running any code that the file carries."""
 
+import json
 import pickle
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from pointurrl import models
-from pointurrl.checkpoints import point_mae
-from pointurrl.errors import InputError, reading
+from pointurrl.checkpoints import hub, point_mae
+from pointurrl.errors import InputError, first_line, reading
 from pointurrl.models.base import FORMAT_VERSION, PointModel
 
+SAFETENSORS_KEY = "pointurrl"
 # Point-MAE's segmentation files store their scores as NumPy scalars, under NumPy 1's name for the function.
 _SCALAR = np.float64(0).__reduce__()[0]
 _NUMPY_SCALARS: list[Any] = [
@@ -30,7 +32,8 @@ def load(source: str | Path, *, num_points: int | None = None, num_patches: int 
     """The model in a checkpoint, on the CPU and in evaluation mode.
 
     Args:
-        source: A checkpoint of ours or of Point-MAE, a run folder, or a name such as "point-mae/pretrain".
+        source: A checkpoint of ours or of Point-MAE, a run folder, a .safetensors export, a Hugging Face repository
+            ("hf://OWNER/REPOSITORY"), or a name such as "point-mae/pretrain".
         num_points, num_patches: In place of those that the model was trained with. Point-MAE's files store neither.
     """
     model = model_from(read_checkpoint(source), source, num_patches)
@@ -39,15 +42,37 @@ def load(source: str | Path, *, num_points: int | None = None, num_patches: int 
     return model
 
 
+def as_model(model: PointModel | str | Path, device: str | None = None) -> PointModel:
+    """The model itself or that of a checkpoint, on `device`. By default one that is loaded here takes any GPU."""
+    if not isinstance(model, PointModel):
+        return as_model(load(model), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        return model if device is None else model.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {device} cannot be used: {first_line(error)}. Choose cpu.") from error
+
+
+def _is_remote(source: str | Path) -> bool:
+    is_released = str(source).startswith(point_mae.NAME_PREFIX) and not Path(source).suffix
+    return str(source).startswith(hub.PREFIX) or (is_released and not Path(source).exists())
+
+
+def source_files(model: PointModel | str | Path) -> list[Path]:
+    """The user's own file that `model` names, if it names one."""
+    return [] if isinstance(model, PointModel) or _is_remote(model) else [locate(model).absolute()]
+
+
 def locate(source: str | Path) -> Path:
     """The file that `load` reads for `source`."""
+    if _is_remote(source):
+        return (hub.fetch if str(source).startswith(hub.PREFIX) else point_mae.fetch)(str(source))
     path = Path(source).expanduser()
-    if str(source).startswith(point_mae.NAME_PREFIX) and not path.suffix and not path.exists():
-        return point_mae.fetch(str(source))
     if path.is_dir():
-        path = path / ("best.ckpt" if (path / "best.ckpt").exists() else "last.ckpt")  # The one that the run scored.
+        # A run's best.ckpt is the one that it scored.
+        found = [path / name for name in ("best.ckpt", "last.ckpt", "model.safetensors") if (path / name).exists()]
+        path = found[0] if found else path / "last.ckpt"
     if not path.is_file():
-        raise InputError(f"There is no checkpoint {path}. Give the path of a run folder or of its last.ckpt.")
+        raise InputError(f"There is no checkpoint {path}. Give a run folder, a file or hf://OWNER/REPOSITORY")
     return path
 
 
@@ -56,7 +81,8 @@ def read_checkpoint(source: str | Path) -> dict[str, Any]:
     path = locate(source)
     with reading(path, "a checkpoint"), torch.serialization.safe_globals(_NUMPY_SCALARS):
         try:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            is_export = path.suffix.lower() == ".safetensors"
+            checkpoint = _read_export(path) if is_export else torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise InputError(
                 f"{path} is not a checkpoint of tensors and plain values. It was refused, and no code in it ran."
@@ -70,6 +96,16 @@ def read_checkpoint(source: str | Path) -> dict[str, Any]:
                 f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."
             )
     return checkpoint
+
+
+def _read_export(path: Path) -> dict[str, Any]:
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:
+        if SAFETENSORS_KEY not in (file.metadata() or {}):
+            raise InputError(f"{path} holds another library's weights. Give a file that pointurrl export wrote.")
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  It is no dictionary.
+        return json.loads(file.metadata()[SAFETENSORS_KEY]) | {"state_dict": weights}
 
 
 def model_from(checkpoint: dict[str, Any], source: object, num_patches: int | None = None) -> PointModel:

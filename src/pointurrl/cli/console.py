@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,11 +12,15 @@ from pointurrl.training import NOT_SCORES
 @contextmanager
 def short_errors() -> Iterator[None]:
     """End the command without a traceback where the user can fix the cause."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         yield
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        print("\nStopped.", file=sys.stderr)
+        sys.exit(130)
 
 
 def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:

@@ -1,48 +1,114 @@
 """The `pointurrl` command. Each subcommand imports what it needs, so that --help is quick."""
 
 import argparse
+import shlex
+import sys
+from typing import Any
 
-from pointurrl import __version__
+import pointurrl
 from pointurrl.cli.console import print_scores, short_errors
 
 
-def _evaluate(options: argparse.Namespace) -> None:
-    from pointurrl.training import evaluate
-
-    run = evaluate(options.checkpoint, *options.overrides)
+def _evaluate(checkpoint: str, overrides: list[str]) -> None:
+    run = pointurrl.evaluate(checkpoint, *overrides)
     print_scores(run.metrics, by_class=True)
     print(f"\nThe report is {run.folder / 'report.html'}")
 
 
-def _summarize(options: argparse.Namespace) -> None:
+def _summarize(folder: str) -> None:
     from pointurrl.training import summarize
 
-    print(summarize(options.folder))
-    print(f"Wrote summary.md, summary.csv and summary.png into {options.folder}")
+    print(summarize(folder))
+    print(f"Wrote summary.md, summary.csv and summary.png into {folder}")
+
+
+def _embed(**options: Any) -> bool:
+    index = pointurrl.embed(**options)
+    print(f"Wrote {len(index.paths)} embedding(s) to {options['output']}")
+    print(f"Search them with: pointurrl search FILE --index {shlex.quote(options['output'])}")
+    return bool(index.failures)
+
+
+def _search(**options: Any) -> None:
+    matches: Any = pointurrl.search(**options)
+    for match in matches:
+        print(f"{match.similarity:.4f}  {match.path}")
+
+
+def _write(verb: str, **options: Any) -> bool:
+    outcome = getattr(pointurrl, verb)(**options)
+    print(f"Wrote the results of {len(outcome.done)} file(s) to {options['output']}")
+    return bool(outcome.failures)
+
+
+def _export(**options: Any) -> None:
+    print(f"Wrote {pointurrl.export(**options)}")
+
+
+_MODEL = "a run folder, a checkpoint, a .safetensors export, hf://OWNER/REPOSITORY or a Point-MAE file or name"
+_CLOUD_OUTPUT = "a .ply, .npz, .csv or .xyz file; for several inputs, a folder"
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "sources": {"nargs": "+", "metavar": "FILE_OR_FOLDER"},
+    "query": {"metavar": "FILE"},
+    "model": {"help": _MODEL},
+    "checkpoint": {"help": _MODEL},
+    "folder": {"help": "the sweep's output_dir"},
+    "overrides": {
+        "nargs": "*",
+        "default": [],
+        "metavar": "key=value",
+        "help": "such as data.root=DIR, data=modelnet10, votes=10, output_dir=DIR",
+    },
+    "--model": {"required": True, "help": _MODEL},
+    "--index": {"required": True, "help": "the file that embed wrote"},
+    "--top": {"type": int, "default": 5, "help": "how many to list (5)"},
+    "--category": {"help": "of the objects, for a part segmenter"},
+    "--mask-ratio": {"type": float, "default": 0.6, "help": "the share of patches to hide (0.6)"},
+    "--seed": {"type": int, "default": 0, "help": "of the mask (0)"},
+    "--num-points": {"type": int, "help": "in the result (as many as keep the input's density)"},
+    "--up": {"choices": ["x", "y", "z"], "type": str.lower, "help": "the files' up axis (that of the training data)"},
+    "--device": {"help": "cpu, cuda, cuda:1, ... (a GPU if there is one)"},
+    "--batch-size": {"type": int, "default": 32, "help": "files at once (32)"},
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "pointurrl",
+        description="Use trained models. pointurrl-train trains them.",
+        epilog="The exit status is 1 if some files were left out, and 2 if the command failed.",
+    )
+    parser.add_argument("--version", action="version", version=pointurrl.__version__)
+    commands = parser.add_subparsers(title="commands", required=True)
+
+    def add(name: str, summary: str, run: Any, arguments: str, output: str = "") -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        for argument in arguments.split():
+            command.add_argument(argument, **_ARGUMENTS[argument])
+        if output:
+            command.add_argument("-o", "--output", required=True, help=output)
+            command.add_argument(
+                "--overwrite", action="store_true", help="replace a file that is not an earlier result"
+            )
+        command.set_defaults(run=run, **{"verb": name} if run is _write else {})
+        return command
+
+    files = "sources --model --up --device"
+    add("embed", "turn files into vectors", _embed, f"{files} --batch-size", "an .npz file")
+    search = add("search", "list the most similar objects", _search, "query --index --top --up --device")
+    search.add_argument("--model", help="the index's model, if it has moved")
+    outputs = f"for classes, a .csv file; for segments, {_CLOUD_OUTPUT}; .las or .laz for such an input"
+    add("predict", "classify files, or label their points", _write, f"{files} --category --batch-size", outputs)
+    add("complete", "fill in partial scans", _write, f"{files} --num-points", _CLOUD_OUTPUT)
+    add("reconstruct", "hide patches and rebuild them", _write, f"{files} --mask-ratio --seed", _CLOUD_OUTPUT)
+    add("export", "write a model for other programs or people", _export, "model", "an .onnx or .safetensors file")
+    add("evaluate", "score a checkpoint on a test split", _evaluate, "checkpoint overrides")
+    add("summarize", "make a table and a plot of a sweep", _summarize, "folder")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("pointurrl", description="Use trained models. pointurrl-train trains them.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(title="commands", required=True)
-
-    evaluate = commands.add_parser("evaluate", help="score a checkpoint on a test split")
-    evaluate.add_argument(
-        "checkpoint", help="a .ckpt file, a run folder, a Point-MAE file or a name such as point-mae/pretrain"
-    )
-    evaluate.add_argument(
-        "overrides",
-        nargs="*",
-        default=[],
-        metavar="key=value",
-        help="such as data.root=DIR, data=modelnet10, votes=10, output_dir=DIR",
-    )
-    evaluate.set_defaults(command=_evaluate)
-
-    summarize = commands.add_parser("summarize", help="make a table and a plot of a sweep")
-    summarize.add_argument("folder", help="the sweep's output_dir")
-    summarize.set_defaults(command=_summarize)
-
-    options = parser.parse_args()
+    options = vars(_parser().parse_args())
     with short_errors():
-        options.command(options)
+        has_failures = options.pop("run")(**options)
+    sys.exit(1 if has_failures else 0)

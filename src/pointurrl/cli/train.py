@@ -2,12 +2,12 @@
 
 import argparse
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 from pointurrl.cli.console import print_scores, short_errors
-from pointurrl.errors import InputError
 
 _HYDRA_QUERIES = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}
 
@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("-cd", "--config-dir", type=Path)
     parser.add_argument("words", nargs="*", metavar="key=value")
     options = parser.parse_intermixed_args(arguments)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with short_errors():
         words = options.words + ([config.search_also(options.config_dir)] if options.config_dir else [])
         if options.multirun:
@@ -33,15 +34,20 @@ def main() -> None:
 
 
 def _run(config: dict[str, Any]) -> None:
+    from pointurrl.training import cluster
     from pointurrl.training.experiments import run_experiment
 
     try:
         run = run_experiment(config)
-    except (KeyboardInterrupt, SystemExit):  # Lightning turns Ctrl-C and SIGTERM into SystemExit.
-        if Path(config["output_dir"], "config.yaml").exists():
-            raise InputError(
-                f"Stopped. Go on with: pointurrl-train resume={shlex.quote(config['output_dir'])}"
-            ) from None
-        raise
-    print_scores(run.metrics)
-    print(f"\nThe checkpoint is {run.checkpoint}, the report {run.folder / 'report.html'}")
+    except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns Ctrl-C into SystemExit(1).
+        if Path(config["output_dir"], "config.yaml").exists() and cluster.is_first_rank():
+            print(f"\nStopped. Go on with: pointurrl-train resume={shlex.quote(config['output_dir'])}", file=sys.stderr)
+        status = getattr(stop, "code", 1)
+        sys.exit(130 if status == 1 else status or 143)
+    if cluster.is_first_rank():
+        print_scores(run.metrics)
+        print(f"\nThe checkpoint is {run.checkpoint}, the report {run.folder / 'report.html'}")
+
+
+if __name__ == "__main__":  # For torchrun -m.
+    main()

@@ -2,6 +2,7 @@
 
 from pointurrl.data.base import PointDataModule
 from pointurrl.data.fewshot import FewShotDataModule
+from pointurrl.data.folder import FolderDataModule
 from pointurrl.data.modelnet import ModelNetDataModule
 from pointurrl.data.objects import ObjectDataModule
 from pointurrl.data.s3dis import S3DISDataModule
@@ -12,6 +13,7 @@ from pointurrl.data.synthetic import SyntheticDataModule
 
 __all__ = [
     "FewShotDataModule",
+    "FolderDataModule",
     "ModelNetDataModule",
     "ObjectDataModule",
     "PointDataModule",

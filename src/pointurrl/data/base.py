@@ -1,6 +1,8 @@
 """What all datasets share: splits, loaders and augmentation on the device."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
@@ -31,13 +33,23 @@ class Batches(Dataset[Batch]):
     def __getitems__(self, keys: list[int]) -> Batch:
         raise NotImplementedError
 
+    def fingerprint(self) -> str:
+        return str(len(self))
+
 
 class _EpochSampler(DistributedSampler[int]):
-    """Shuffles by seed and epoch alone, and gives the keys that `Batches` takes."""
+    """Shuffles by seed and epoch alone, and gives the keys that `Batches` takes.
+
+    Attributes:
+        done: An epoch, and how many of its items came before a resume.
+    """
+
+    done = (0, 0)
 
     def __iter__(self) -> Iterator[int]:
         first_key = self.epoch * len(self.dataset)  # type: ignore[arg-type]
-        return (first_key + index for index in super().__iter__())
+        rest = islice(super().__iter__(), self.done[1] if self.epoch == self.done[0] else 0, None)
+        return (first_key + index for index in rest)
 
 
 def _unchanged(batch: Any) -> Any:
@@ -86,13 +98,25 @@ class PointDataModule(LightningDataModule):
         self.batch_size, self.augmentation, self.val_fraction = batch_size, augmentation, val_fraction
         self.seed, self.num_workers = seed, num_workers
         self.splits: dict[Split, Any] = {}
-        self._epochs_begun = 0
+        self._position = {"epoch": 0, "batches": 0}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epochs_begun": self.trainer.fit_loop.epoch_progress.current.ready if self.trainer else 0}
+        """The epoch that training goes on in, and the batches of it that are done."""
+        if self.trainer is None:
+            return self._position
+        epochs = self.trainer.fit_loop.epoch_progress.current
+        batches = self.trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        if epochs.started > epochs.processed and batches < self.trainer.num_training_batches:
+            return {"epoch": epochs.processed, "batches": batches}
+        return {"epoch": epochs.started, "batches": 0}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._epochs_begun = state_dict["epochs_begun"]
+        self._position = state_dict
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """For each split, a digest of its points and labels. It does not depend on the files' place or dates."""
+        return {split: batches.fingerprint() for split, batches in self.splits.items()}
 
     def _make_splits(self) -> dict[Split, Any]:
         """A `Batches` for each split; "val" may be missing."""
@@ -127,7 +151,8 @@ class PointDataModule(LightningDataModule):
         ranks, rank = (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
         sampler = _EpochSampler(dataset, ranks, rank, seed=self.seed * 100_003)  # It adds the epoch to the seed.
         # Lightning sets the epoch only after a resumed run's workers have begun to fetch.
-        sampler.set_epoch(self._epochs_begun)
+        sampler.set_epoch(self._position["epoch"])
+        sampler.done = (self._position["epoch"], self._position["batches"] * self.batch_size)
         return self.loader(dataset, sampler=sampler, drop_last=len(sampler) >= self.batch_size)
 
     def val_dataloader(self) -> Any:

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +14,15 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from pointurrl.errors import InputError
+from pointurrl.errors import InputError, MissingExtraError
 from pointurrl.io import cache_root
 
 # Raise this when the files' layout, or what a reader makes of a source, changes.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Below this many bytes of source, starting worker processes takes longer than they save.
 _PARALLEL_BYTES = 2**28
+
+Report = Callable[[Sequence[str]], None]
 
 
 class Cloud(NamedTuple):
@@ -29,6 +31,8 @@ class Cloud(NamedTuple):
     label: int = 0
     point_labels: np.ndarray | None = None
     """(N,)"""
+    point_names: Sequence[str] | None = None
+    """What `point_labels` stand for, where each file has its own"""
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,20 @@ class Source:
 
 
 class CloudStore:
-    """The clouds of one cache entry. It pickles as its path, so that worker processes map the files themselves."""
+    """The clouds of one cache entry. It pickles as its path, so that worker processes map the files themselves.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    Attributes:
+        point_names: What the stored point labels stand for, where the clouds have said.
+        relabel: What to give in the place of each stored point label.
+        problems: Why a source gave no clouds, by its position.
+    """
+
+    def __init__(self, folder: Path, relabel: np.ndarray | None = None) -> None:
+        self.folder, self.relabel = folder, relabel
         index = json.loads((folder / "index.json").read_text())
+        self.point_names: list[str] = index["point_names"]
+        self.problems = {int(position): problem for position, problem in index["problems"].items()}
+        self._checksums = np.array(index["checksums"], dtype=np.int64)
         self.labels = np.array(index["labels"], dtype=np.int64)
         self.sizes = np.array(index["sizes"], dtype=np.int64)
         self._ends = self.sizes.cumsum()
@@ -56,19 +69,35 @@ class CloudStore:
         self._points = points.reshape(self.sizes.sum(), -1) if len(points) else points
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CloudStore, (self.folder,)
+        return CloudStore, (self.folder, self.relabel)
 
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def _rows(self, index: int) -> slice:
+        return slice(self._ends[index] - self.sizes[index], self._ends[index])
+
+    def points(self, index: int) -> np.ndarray:
+        return self._points[self._rows(index)]
+
+    def point_labels(self, index: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray | None:
+        if len(self._point_labels) == 0:
+            return None
+        stored = self._point_labels[self._rows(index)][rows]
+        return stored if self.relabel is None else self.relabel[stored]
+
     def __getitem__(self, index: int) -> Cloud:
-        rows = slice(self._ends[index] - self.sizes[index], self._ends[index])
-        point_labels = self._point_labels[rows] if len(self._point_labels) else None
-        return Cloud(self._points[rows], int(self.labels[index]), point_labels)
+        return Cloud(self.points(index), int(self.labels[index]), self.point_labels(index))
+
+    def fingerprint(self, indices: np.ndarray, labels: np.ndarray | None = None) -> str:
+        """A digest of the clouds at `indices`, and of any `labels` that stand in for their own."""
+        return _digest(
+            [self._checksums[indices].tolist(), (self.labels[indices] if labels is None else labels).tolist()]
+        )
 
     def count_point_labels(self, indices: np.ndarray, num_classes: int) -> list[int]:
         labels = (self[index].point_labels for index in indices)
-        counts = [np.bincount(some, minlength=num_classes) for some in labels if some is not None]
+        counts = [np.bincount(some[some >= 0], minlength=num_classes) for some in labels if some is not None]
         return np.sum(counts, axis=0).tolist()
 
 
@@ -76,8 +105,12 @@ def _mapped(path: Path, dtype: type) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
 
 
-def cached(name: str, settings: dict[str, Any], sources: Sequence[Source]) -> CloudStore:
-    """The clouds of `sources`, converted now unless the cache has them from the same files and `settings`."""
+def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], report: Report | None = None) -> CloudStore:
+    """The clouds of `sources`, converted now unless the cache has them from the same files and `settings`.
+
+    Args:
+        report: With it, a source that cannot be read does not stop the others. It gets all their errors, and may raise.
+    """
     family = f"{name}-{_digest([FORMAT_VERSION, settings])}"
     try:
         stamps = [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in _stats(sources)]
@@ -90,14 +123,18 @@ def cached(name: str, settings: dict[str, Any], sources: Sequence[Source]) -> Cl
             root.mkdir(parents=True, exist_ok=True)
             with FileLock(root / f"{family}.lock"):
                 if not _is_whole(folder):  # Else another job built it while this one waited.
-                    _convert(name, sources, root / f"{family}.partial", folder, sum(stamp[1] for stamp in stamps))
+                    size = sum(stamp[1] for stamp in stamps)
+                    _convert(name, sources, root / f"{family}.partial", folder, size, is_tolerant=report is not None)
                     for outdated in set(root.glob(f"{family}-*")) - {folder}:
                         shutil.rmtree(outdated, ignore_errors=True)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {root}: {error.strerror}. Set POINTURRL_CACHE to another folder."
             ) from error
-    return CloudStore(folder)
+    store = CloudStore(folder)
+    if store.problems and report:
+        report(list(store.problems.values()))
+    return store
 
 
 def _stats(sources: Sequence[Source]) -> Iterator[tuple[Path, Any]]:
@@ -116,30 +153,59 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
-def _read_all(source: Source) -> list[Cloud]:
-    return list(source.read())
+def _read_all(source: Source, is_tolerant: bool) -> list[Cloud] | str:
+    """The clouds, or why there are none."""
+    try:
+        return list(source.read())
+    except InputError as error:
+        if not is_tolerant or isinstance(error, MissingExtraError):  # That must not be stored as the file's fault.
+            raise
+        return str(error)
 
 
-def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, source_bytes: int) -> None:
-    """Stream the clouds into `partial`, which becomes `folder` when complete."""
-    groups: Iterable[list[Cloud]] = map(_read_all, sources)
-    if source_bytes > _PARALLEL_BYTES:
+def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, size: int, is_tolerant: bool) -> None:
+    """Stream the clouds of `size` bytes of sources into `partial`, which becomes `folder` when complete."""
+    groups: Iterable[list[Cloud] | str] = (_read_all(source, is_tolerant) for source in sources)
+    if size > _PARALLEL_BYTES:
         from joblib import Parallel, delayed
 
-        groups = Parallel(n_jobs=-1, return_as="generator")(delayed(_read_all)(source) for source in sources)
+        groups = Parallel(n_jobs=-1, return_as="generator")(delayed(_read_all)(one, is_tolerant) for one in sources)
     partial.mkdir(exist_ok=True)
-    labels, sizes = [], []
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, partial, ignore_errors=True)
         progress = stack.enter_context(tqdm(groups, f"Preparing {name}", len(sources), leave=False, mininterval=1))
-        with (partial / "points.bin").open("wb") as points, (partial / "point_labels.bin").open("wb") as point_labels:
-            for cloud in chain.from_iterable(progress):
-                points.write(cloud.points.astype(np.float32).tobytes())
-                if cloud.point_labels is not None:
-                    point_labels.write(cloud.point_labels.astype(np.int16).tobytes())
-                labels.append(int(cloud.label))
-                sizes.append(len(cloud.points))
-        lengths = {file.name: file.stat().st_size for file in partial.glob("*.bin")}
-        (partial / "index.json").write_text(json.dumps({"labels": labels, "sizes": sizes, "bytes": lengths}))
+        index = _write_clouds(progress, partial)
+        index["bytes"] = {file.name: file.stat().st_size for file in partial.glob("*.bin")}
+        (partial / "index.json").write_text(json.dumps(index))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
+
+
+def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str, Any]:
+    """Write the flat arrays, and give their index."""
+    labels, sizes, checksums, problems = [], [], [], {}
+    numbers: dict[str, int] = {}
+    with (folder / "points.bin").open("wb") as points_file, (folder / "point_labels.bin").open("wb") as labels_file:
+        for position, group in enumerate(groups):
+            if isinstance(group, str):
+                problems[position] = group
+                continue
+            for points, label, point_labels, point_names in group:
+                if point_names is not None:
+                    point_labels = np.array([numbers.setdefault(name, len(numbers)) for name in point_names])[
+                        point_labels
+                    ]
+                checksums.append(0)
+                for file, values, dtype in ((points_file, points, np.float32), (labels_file, point_labels, np.int16)):
+                    if values is not None:
+                        file.write(stored := values.astype(dtype).tobytes())
+                        checksums[-1] = zlib.crc32(stored, checksums[-1])
+                labels.append(int(label))
+                sizes.append(len(points))
+    return {
+        "labels": labels,
+        "sizes": sizes,
+        "checksums": checksums,
+        "point_names": list(numbers),
+        "problems": problems,
+    }

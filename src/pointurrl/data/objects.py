@@ -38,6 +38,9 @@ class Objects(Batches):
     def __len__(self) -> int:
         return len(self.indices)
 
+    def fingerprint(self) -> str:
+        return self.store.fingerprint(self.indices, self.labels)
+
     def __getitems__(self, keys: list[int]) -> Batch:
         positions = np.remainder(keys, len(self))
         clouds = [self.store[index] for index in self.indices[positions]]
@@ -117,16 +120,16 @@ class ObjectDataModule(PointDataModule):
 
     def finish_batch(self, batch: Batch, random: bool) -> Batch:
         if self.preprocessing.sampling == "fps":
-            kept = self.preprocessing.thin(batch["points"], random)
+            kept = self.preprocessing.thin(batch["points"][..., :3], random)
             batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}
         return super().finish_batch(batch, random)
 
 
-def stratified_split(labels: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+def stratified_split(labels: np.ndarray, fraction: float, at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The positions that are kept and those held out: `fraction` of each class, but never all of it."""
     rng = np.random.default_rng(0)
     held_out = np.zeros(len(labels), dtype=bool)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
-        held_out[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
+        held_out[members[: min(max(at_least, round(fraction * len(members))), len(members) - 1)]] = True
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

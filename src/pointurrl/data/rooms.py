@@ -1,10 +1,12 @@
 """Batches from rooms: blocks to train on, and whole rooms to score."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
-from pointurrl.data.base import Batch, Batches
-from pointurrl.data.cache import CloudStore
+from pointurrl.data.base import Batch, Batches, Split
+from pointurrl.data.cache import Cloud, CloudStore
 from pointurrl.transforms import Preprocessing, blocks
 
 
@@ -20,22 +22,21 @@ class Blocks(Batches):
     def __len__(self) -> int:
         return len(self.room_of_block)
 
+    def fingerprint(self) -> str:
+        return self.store.fingerprint(np.unique(self.room_of_block))
+
     def __getitems__(self, keys: list[int]) -> Batch:
         assert self.preprocessing.block_size is not None
         points, labels = [], []
         for key in keys:
-            room, rng = self.store[self.room_of_block[key % len(self)]], np.random.default_rng([self.seed, key])
-            assert room.point_labels is not None
-            rows, center = blocks.random_block(
-                room.points, self.preprocessing.block_size, self.preprocessing.num_points, rng
-            )
-            points.append(blocks.cut_block(room.points[:, : self.channels], rows, center))
-            labels.append(room.point_labels[rows])
-        return {
-            "points": torch.from_numpy(np.stack(points)),
-            "point_labels": torch.from_numpy(np.stack(labels)).long(),
-            "indices": torch.tensor(keys) % len(self),
-        }
+            index, rng = self.room_of_block[key % len(self)], np.random.default_rng([self.seed, key])
+            room = self.store.points(index)
+            rows, center = blocks.random_block(room, self.preprocessing.block_size, self.preprocessing.num_points, rng)
+            points.append(blocks.cut_block(room[:, : self.channels], rows, center))
+            if (some := self.store.point_labels(index, rows)) is not None:
+                labels.append(some)
+        batch = {"points": torch.from_numpy(np.stack(points)), "indices": torch.tensor(keys) % len(self)}
+        return batch | {"point_labels": torch.from_numpy(np.stack(labels)).long()} if labels else batch
 
 
 class WholeRooms(Batches):
@@ -49,6 +50,9 @@ class WholeRooms(Batches):
     def __len__(self) -> int:
         return len(self.rooms)
 
+    def fingerprint(self) -> str:
+        return self.store.fingerprint(self.rooms)
+
     def __getitems__(self, keys: list[int]) -> Batch:
         (key,) = keys
         room = self.store[self.rooms[key]]
@@ -56,3 +60,29 @@ class WholeRooms(Batches):
             "all_points": torch.tensor(room.points[None, :, : self.channels]),
             "all_point_labels": torch.tensor(room.point_labels, dtype=torch.long)[None],
         }
+
+
+def sorted_room(room: Cloud) -> Cloud:
+    """The room in the order that `Blocks` needs."""
+    order = blocks.sort_room(room.points)
+    return room._replace(
+        points=room.points[order], point_labels=None if room.point_labels is None else room.point_labels[order]
+    )
+
+
+def room_splits(
+    store: CloudStore,
+    rooms: Mapping[Split, np.ndarray],
+    preprocessing: Preprocessing,
+    channels: int,
+    seed: int,
+    whole_rooms: bool,
+) -> dict[Split, Batches]:
+    """Random blocks of the training `rooms`. The others come whole, or as blocks that no seed changes."""
+    splits: dict[Split, Batches] = {"train": Blocks(store, rooms["train"], preprocessing, channels, seed)}
+    for split, some in rooms.items():
+        if split != "train" and len(some):
+            splits[split] = (
+                WholeRooms(store, some, channels) if whole_rooms else Blocks(store, some, preprocessing, channels, 0)
+            )
+    return splits

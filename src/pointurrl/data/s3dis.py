@@ -11,11 +11,11 @@ import numpy as np
 from pointurrl.data.base import PointDataModule, Split
 from pointurrl.data.cache import Cloud, Source, cached
 from pointurrl.data.objects import stratified_split
-from pointurrl.data.rooms import Blocks, WholeRooms
+from pointurrl.data.rooms import room_splits, sorted_room
 from pointurrl.data.sources import as_cloud, checked_labels
 from pointurrl.errors import InputError, require
 from pointurrl.io import find_files, read_npy, read_table
-from pointurrl.transforms import Preprocessing, blocks
+from pointurrl.transforms import Preprocessing
 
 CLASS_NAMES = (
     "ceiling", "floor", "wall", "beam", "column", "window", "door", "table", "chair", "sofa", "bookcase", "board",
@@ -119,15 +119,9 @@ Any of these layouts is read:
             Source(files, partial(_read_room, read, files, self.preprocessing)) for read, files in found.values()
         ]
         self._store = cached("S3DIS", {"root": self.root, "classes": CLASS_NAMES, "color": self.num_features}, sources)
-        self._train_rooms, channels = train[kept], 3 + self.num_features
-        as_blocks = partial(Blocks, self._store, preprocessing=self.preprocessing, channels=channels)
-        splits: dict[Split, Any] = {"train": as_blocks(self._train_rooms, seed=self.seed)}
-        for split, rooms in held_out.items():
-            if len(rooms):
-                splits[split] = (
-                    WholeRooms(self._store, rooms, channels) if self.whole_rooms else as_blocks(rooms, seed=0)
-                )
-        return splits
+        self._train_rooms = train[kept]
+        rooms = held_out | {"train": self._train_rooms}
+        return room_splits(self._store, rooms, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
 
     def point_class_counts(self) -> list[int]:
         return self._store.count_point_labels(self._train_rooms, len(CLASS_NAMES))
@@ -137,10 +131,7 @@ def _read_room(read: RoomReader, files: list[Path], preprocessing: Preprocessing
     points, labels = read(files)
     name = files[0] if len(files) == 1 else files[0].parent
     labels = checked_labels(labels, len(points), range(len(CLASS_NAMES)), name)
-    room = as_cloud(points, 0, preprocessing, name, labels, channels=points.shape[1])
-    assert room.point_labels is not None
-    order = blocks.sort_room(room.points)
-    return [Cloud(room.points[order], 0, room.point_labels[order])]
+    return [sorted_room(as_cloud(points, 0, preprocessing, name, labels, channels=points.shape[1]))]
 
 
 def _columns(path: Path, count: int) -> np.ndarray:

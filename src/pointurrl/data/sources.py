@@ -8,10 +8,9 @@ import numpy as np
 
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.errors import InputError
-from pointurrl.io import read_hdf5, sample_mesh
+from pointurrl.io import read_hdf5, read_points
+from pointurrl.io.points import MESH_POINTS
 from pointurrl.transforms import Preprocessing
-
-MESH_POINTS = 8192
 
 
 def as_cloud(
@@ -47,7 +46,13 @@ def mesh_points(preprocessing: Preprocessing) -> int:
 
 
 def mesh_source(path: Path, label: int, preprocessing: Preprocessing) -> Source:
-    return file_source(path, partial(sample_mesh, count=mesh_points(preprocessing)), label, preprocessing)
+    return file_source(path, partial(_sample_mesh, count=mesh_points(preprocessing)), label, preprocessing)
+
+
+def _sample_mesh(path: Path, count: int) -> np.ndarray:
+    if not (cloud := read_points(path, count)).is_mesh:
+        raise InputError(f"{path} has no surface to sample. Replace it with a mesh that has faces.")
+    return cloud.xyz
 
 
 def hdf5_source(path: Path, relabel: Sequence[int | None], preprocessing: Preprocessing) -> Source:

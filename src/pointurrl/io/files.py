@@ -24,6 +24,8 @@ def atomic_write(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())  # Or a power cut could leave the new name on a file without its content.
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

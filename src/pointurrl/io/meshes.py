@@ -1,28 +1,104 @@
-"""Points from the surface of a mesh."""
+"""Meshes, and points from their surfaces."""
 
 import re
+import struct
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
-from pointurrl.errors import InputError, reading
+from pointurrl.errors import InputError
+from pointurrl.io.cloud import COLORS, NORMALS, PointCloud, check_count
+
+ORDERING_DIRECTION = np.sqrt([2.0, 3.0, 5.0])
+"""Irrational proportions, so that even the points of a grid or of a symmetric shape differ along it"""
 
 
-def sample_mesh(path: Path, count: int, seed: int = 0) -> np.ndarray:
-    """`count` points (count, 3) spread by area, as float64 in the file's coordinates."""
+def read_mesh(path: Path) -> tuple[PointCloud, np.ndarray | None]:
+    """The vertices of an OBJ, OFF, STL or GLB file, and any triangles (F, 3). No other file is opened."""
     import trimesh
 
-    with reading(path, "a mesh"):
-        mesh = trimesh.load_mesh(path, process=False, skip_materials=True)
-        if path.suffix.lower() == ".off" and len(mesh.faces) < (promised := _off_face_count(path)):
-            raise InputError(f"{path} is cut off: it has {len(mesh.faces)} of {promised} faces. Replace it.")
-        if not mesh.area > 0:
-            raise InputError(f"{path} has no surface to sample. Replace it with a mesh that has faces.")
-        return np.asarray(trimesh.sample.sample_surface(mesh, count, seed=seed)[0])
+    kind = path.suffix.lower()[1:]
+    promised = _off_face_count(path) if kind == "off" else 0
+    if kind == "stl":
+        _check_stl(path)
+    content = _plain_obj(path.read_bytes()) if kind == "obj" else path.read_bytes()
+    scene = trimesh.load_scene(BytesIO(content), kind, {}, process=False, skip_materials=True, maintain_order=True)
+    vertices, faces, colors = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], []
+    for node in scene.graph.nodes_geometry:
+        transform, name = scene.graph[node]
+        part = scene.geometry[name]
+        if isinstance(part, trimesh.Trimesh):
+            faces.append(np.asarray(part.faces).reshape(-1, 3) + sum(map(len, vertices)))
+        if isinstance(part, trimesh.Trimesh | trimesh.PointCloud):
+            vertices.append(np.asarray(part.vertices).reshape(-1, 3) @ transform[:3, :3].T + transform[:3, 3])
+            if part.visual is not None and part.visual.kind == "vertex":
+                colors.append(np.asarray(part.visual.vertex_colors).reshape(-1, 4)[:, :3])  # type: ignore[union-attr]
+    xyz, triangles = np.concatenate(vertices), np.concatenate(faces)
+    check_count(path, promised, len(triangles), "faces")
+    has_colors = colors and sum(map(len, colors)) == len(xyz)
+    fields = dict(zip(COLORS, np.concatenate(colors).T, strict=True)) if has_colors else {}
+    return PointCloud(path, xyz, fields, len(xyz)), triangles if len(triangles) else None
+
+
+def _plain_obj(content: bytes) -> bytes:
+    """Only the vertices and faces, with absolute indices.
+
+    trimesh repeats vertices for each material and texture seam, and counts negative indices from the file's end.
+    """
+    joined = re.sub(rb"\\\r?\n", b" ", content.removeprefix(b"\xef\xbb\xbf")).replace(b"\t", b" ")
+    lines = re.findall(rb"(?m)^ *([vf] [^#\r\n]*)", re.sub(rb"/\S*", b"", joined))
+    seen = 0
+    for number, line in enumerate(lines):
+        if line.startswith(b"v"):
+            seen += 1
+        elif b"-" in line:
+            corners = map(int, line.split()[1:])
+            lines[number] = b"f " + b" ".join(b"%d" % (seen + 1 + index if index < 0 else index) for index in corners)
+    return b"\n".join(lines)
 
 
 def _off_face_count(path: Path) -> int:
     """What the header promises. trimesh takes as many faces as it finds."""
     with path.open("rb") as file:
-        header = re.search(rb"OFF\s*\d+\s+(\d+)", re.sub(rb"#.*", b"", file.read(4096)))
-    return int(header[1]) if header else 0
+        header = re.search(rb"OFF\s*(\d+)\s+(\d+)", re.sub(rb"#.*", b"", file.read(2**16)))
+    if header is None:
+        raise InputError(f"{path} is not an OFF file: it does not begin with 'OFF' and its counts. Check its suffix.")
+    check_count(path, int(header[1]), path.stat().st_size / 6)
+    return int(header[2])
+
+
+def _check_stl(path: Path) -> None:
+    """trimesh reads a binary file of the wrong length as text, and finds nothing."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start, count = struct.unpack("<80sI", file.read(84).ljust(84))
+        file.seek(max(0, size - 4096))
+        is_text = b"solid" in start.lower() and b"endsolid" in file.read().lower()
+    if size != 84 + 50 * count and not is_text:
+        raise InputError(f"{path} is cut off or is not an STL file. Replace it with an intact copy.")
+
+
+def sample_surface(vertices: PointCloud, triangles: np.ndarray, count: int, seed: int) -> PointCloud:
+    """`count` points spread by area. They do not depend on the order of the faces or of their corners."""
+    if triangles.min() < 0 or triangles.max() >= len(vertices):
+        raise InputError(f"{vertices.path} has a face with a corner that it lacks. Replace it with an intact copy.")
+    triangles = triangles[np.isfinite(vertices.xyz).all(axis=1)[triangles].all(axis=1)]
+    first, second, third = (vertices.xyz[corner] for corner in triangles.T)
+    normals = np.cross(second - first, third - first)
+    areas = np.sqrt(np.einsum("ij,ij->i", normals, normals))
+    if not areas.sum() > 0:
+        raise InputError(f"{vertices.path} has no surface to sample. Replace it with a mesh whose faces have an area.")
+    along = vertices.xyz @ ORDERING_DIRECTION
+    order, rng = along[triangles].sum(axis=1).argsort(), np.random.default_rng(seed)
+    ends = areas[order].cumsum()
+    # One point in each equal share of the area, which leaves fewer gaps than independent draws.
+    shares = (rng.permutation(count) + rng.random(count)) / count
+    chosen = order[ends.searchsorted(shares * ends[-1]).clip(max=len(order) - 1)]
+    corners = np.take_along_axis(triangles[chosen], along[triangles[chosen]].argsort(axis=1), axis=1)
+    weights = rng.dirichlet(np.ones(3), count)
+    rows = corners[np.arange(count), weights.argmax(axis=1)]
+    fields = {name: values[rows] for name, values in vertices.fields.items()}
+    fields |= dict(zip(NORMALS, (normals[chosen] / areas[chosen, None]).T, strict=True))
+    xyz = np.einsum("ij,ijk->ik", weights, vertices.xyz[corners])
+    return PointCloud(vertices.path, xyz, fields, len(vertices), rows, is_mesh=True)

@@ -1,12 +1,12 @@
 """What all tasks share: the encoder, the optimiser, the stored description and `embed`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -15,25 +15,18 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 
-from pointurrl.errors import InputError, require, require_positive
+from pointurrl.errors import InputError, require, require_choice, require_positive
 from pointurrl.models import schedule
-from pointurrl.models.inputs import Inputs, named_clouds
+from pointurrl.models.inputs import Input, Inputs, Placed, is_single, place
+from pointurrl.models.muon import Muon
 from pointurrl.nn import PointEncoder
 from pointurrl.transforms import Frame, Preprocessing, UpAxis
 
 Batch = dict[str, Tensor]
 FORMAT_VERSION = 1
 """Of checkpoints. Raise it, and add a migration to `pointurrl.checkpoints`, when a stored name or shape changes."""
-
-
-class Placed(NamedTuple):
-    cloud: np.ndarray
-    """(N, 3 + features): an input's finite points, in the model's frame"""
-    frame: Frame
-    finite: np.ndarray
-    """Which of the input's points those are"""
 
 
 class PointModel(LightningModule):
@@ -45,11 +38,13 @@ class PointModel(LightningModule):
         preprocessing, class_names: Taken from the DataModule when training starts, and stored in checkpoints.
         headline: The score by which an epoch is selected, and whether its "max" or its "min" is best.
         confusion: For a model with classes, the last scoring pass's counts (true class, predicted class).
+        run_seed: Of the random choices that all ranks share. By default the first rank's `torch.initial_seed()`.
     """
 
     headline: ClassVar[tuple[str, str]]
     confusion: Tensor | None = None
     freeze_encoder = False
+    run_seed: int | None = None
 
     def __init__(
         self,
@@ -57,8 +52,10 @@ class PointModel(LightningModule):
         lr: float = 1e-3,
         weight_decay: float = 0.05,
         warmup_epochs: float = 10,
+        optimizer: Literal["adamw", "muon"] = "adamw",
     ) -> None:
         super().__init__()
+        require_choice("optimizer", optimizer, ("adamw", "muon"))
         require_positive(lr=lr)
         require(weight_decay >= 0, "weight_decay", weight_decay, "at least 0")
         require(warmup_epochs >= 0, "warmup_epochs", warmup_epochs, "at least 0")
@@ -66,7 +63,8 @@ class PointModel(LightningModule):
         self.lr, self.weight_decay, self.warmup_epochs = lr, weight_decay, warmup_epochs
         self.preprocessing = Preprocessing()
         self.class_names: Sequence[str] = ()
-        self._remember()
+        self._epoch_totals: dict[str, Tensor] = {}
+        self._remember(optimizer=optimizer)
 
     def _remember(self, **arguments: Any) -> None:
         """Keep the arguments that rebuild this model, as the built-in types that restricted loading accepts."""
@@ -88,6 +86,8 @@ class PointModel(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # A head that shares this encoder may have given it a class token since.
         checkpoint["hyper_parameters"] = dict(self.hparams) | {"encoder": _plain(self.encoder.settings)}
+        if "loops" in checkpoint:
+            checkpoint["epoch_totals"] = self._epoch_totals
         tasks = (base for base in type(self).__mro__ if base.__module__.startswith("pointurrl."))
         checkpoint["pointurrl"] = _plain(
             {
@@ -100,6 +100,8 @@ class PointModel(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         description = checkpoint["pointurrl"]
+        if self._trainer is not None and self.trainer.state.fn == "fit":
+            self._epoch_totals = checkpoint.get("epoch_totals", {})
         self.preprocessing = type(self.preprocessing)(**description["preprocessing"])
         self.class_names = tuple(description["class_names"])
 
@@ -111,15 +113,18 @@ class PointModel(LightningModule):
         return max(1, int(steps))
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
-            # Biases, norms and tokens.
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
+        has_muon = self.hparams["optimizer"] == "muon"
+        matrices: dict[str, Any] = {"params": [], "name": "matrices"}
+        vectors: dict[str, Any] = {"params": [], "name": "vectors", "weight_decay": 0.0}  # Biases, norms and tokens.
+        wide: dict[str, Any] = {"params": [], "name": "wide", "muon": True, "lr": 2 * self.lr}
+        for parameter in self.parameters():
+            if parameter.requires_grad:
+                is_wide = has_muon and min(parameter.shape) >= 64
+                (vectors if parameter.ndim <= 1 else wide if is_wide else matrices)["params"].append(parameter)
         # A fused optimiser unscales float16 gradients itself, which leaves no moment to clip them.
-        fused = self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(groups, lr=self.lr, weight_decay=self.weight_decay, fused=fused)
+        options: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay}
+        options["fused"] = self.trainer.precision != "16-mixed"
+        optimizer = Muon([matrices, vectors, wide], **options) if has_muon else AdamW([matrices, vectors], **options)
         total = self._total_steps
         steps_per_epoch = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
         warmup = schedule.warmup_steps(self.warmup_epochs, steps_per_epoch, total)
@@ -134,11 +139,33 @@ class PointModel(LightningModule):
         algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
         Precision().clip_gradients(optimizer, gradient_clip_val or 0, algorithm)
 
-    def _log_step(self, batch: Batch, loss: Tensor, **others: Tensor) -> None:
-        """Log each value as its mean over the epoch, and the loss at each step too."""
-        self.log("train/step_loss", loss, prog_bar=True)
-        values = {f"train/{name}": value for name, value in {"loss": loss, **others}.items()}
-        self.log_dict(values, on_step=False, on_epoch=True, batch_size=len(batch["points"]), sync_dist=True)
+    def _log_step(self, loss: Tensor, **others: Tensor) -> None:
+        """Log each value's mean over the epoch, and now and then the loss of a single step.
+
+        The sums are our own: Lightning's are lost on a resume, and cost a small model a few percent of its step.
+        """
+        if self._is_logged_step:
+            self.log("train/step_loss", loss, prog_bar=True)
+        values = {"loss": loss, **others}
+        row = torch.stack([value.detach().float() for value in (loss.new_ones(()), *values.values())])
+        key = ",".join(values)
+        self._epoch_totals[key] = self._epoch_totals[key].to(row.device) + row if key in self._epoch_totals else row
+
+    @property
+    def _is_logged_step(self) -> bool:
+        return self._trainer is not None and (self.global_step + 1) % (self.trainer.log_every_n_steps or 1) == 0
+
+    def on_train_epoch_end(self) -> None:
+        for names, totals in self._epoch_totals.items():
+            count, *sums = self.trainer.strategy.reduce(totals.to(self.device))
+            means = {f"train/{name}": total / count for name, total in zip(names.split(","), sums, strict=True)}
+            self.log_dict(means, sync_dist=True)
+        self._epoch_totals = {}
+
+    @property
+    def _scored_classes(self) -> tuple[str, ...]:
+        """Those of the data at hand, which need not be the training data."""
+        return tuple(getattr(getattr(self.trainer, "datamodule", None), "class_names", ()))
 
     def _start_scoring(self) -> None:
         """Prepare a pass over the validation or test split."""
@@ -184,33 +211,62 @@ class PointModel(LightningModule):
             for module, mode in modes.items():
                 module.training = mode
 
-    def _placed(self, inputs: Inputs, up: UpAxis | None) -> Iterator[Placed]:
-        """Each input in the model's frame, read only when it is needed."""
-        preprocessing = replace(self.preprocessing, up_axis=up or self.preprocessing.up_axis)
-        for name, cloud in named_clouds(inputs, 3 + self.encoder.num_features):
-            finite = np.isfinite(cloud).all(axis=1)
-            kept = cloud if finite.all() else cloud[finite]
-            frame = preprocessing.frame(kept, name)
-            self.encoder.warn_if_too_few(len(kept), name)
-            yield Placed(frame.to_model(kept), frame, finite)
+    def place(self, item: Input, up: UpAxis | None = None, name: str = "The input") -> Placed:
+        """Read and check one input. The verbs take the result in its place, so a caller can set bad ones aside."""
+        preprocessing = replace(self.preprocessing, up_axis=up) if up else self.preprocessing
+        placed = place(item, preprocessing, 3 + self.encoder.num_features, name)
+        self._check_input(placed)
+        return placed
 
-    def _batches(self, inputs: Inputs, up: UpAxis | None, batch_size: int) -> Iterator[tuple[Tensor, list[Placed]]]:
-        """Preprocessed points (B, num_points, 3 + features) on the model's device, with the inputs they come from."""
+    def _check_input(self, placed: Placed) -> None:
+        self.encoder.warn_if_too_few(len(placed.points), placed.name)
+
+    def _placed(self, inputs: Inputs, up: UpAxis | None) -> Iterator[Placed]:
+        """Each input, read only when it is needed."""
+        items: Any = [inputs] if is_single(inputs) else inputs
+        for index, item in enumerate(items):
+            yield item if isinstance(item, Placed) else self.place(item, up, f"Input {index}")
+
+    def _batches(self, inputs: Inputs, up: UpAxis | None, batch_size: int) -> Iterator[tuple[Tensor, list[Frame]]]:
+        """Preprocessed points (B, num_points, 3 + features) on the model's device, and their inputs' frames."""
         require_positive(batch_size=batch_size)
-        stream = self._placed(inputs, up)
-        while batch := list(islice(stream, batch_size)):
-            yield self.preprocessing.sample([placed.cloud for placed in batch], self.device), batch
+        # Each is reduced at once, so that a batch of large scans is never in memory.
+        reduced = (
+            (self.preprocessing.candidates(one.points, one.frame), one.frame) for one in self._placed(inputs, up)
+        )
+        while batch := list(islice(reduced, batch_size)):
+            yield self.preprocessing.sample([cloud for cloud, _ in batch], self.device), [frame for _, frame in batch]
+
+    def preprocess(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray:
+        """What the network is given for `inputs`, here or in an ONNX export: float32 (B, num_points, 3 + features)."""
+        nothing = torch.empty(0, self.preprocessing.num_points, 3 + self.encoder.num_features)
+        return torch.cat([nothing, *(points.cpu() for points, _ in self._batches(inputs, up, 32))]).numpy()
 
     def embed(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """One vector for each cloud: float32 (B, 2D), the maximum and the mean of its patch tokens.
 
         Args:
-            inputs: Clouds of any size, scale and offset. Non-finite points are dropped.
+            inputs: Files or clouds of any size, scale and offset. Non-finite points are dropped.
             up: The inputs' up axis; by default that of the training data.
         """
-        with self.evaluating():
-            vectors = [self.encoder(points).pooled().cpu() for points, _ in self._batches(inputs, up, batch_size)]
-        return torch.cat([torch.empty(0, 2 * self.encoder.width), *vectors]).numpy()
+        nothing = np.empty((0, 2 * self.encoder.width), np.float32)
+        return np.concatenate([nothing, *self.embed_batches(inputs, up=up, batch_size=batch_size)])
+
+    def embed_batches(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> Iterator[np.ndarray]:
+        """What `embed` gives, a batch at a time."""
+        return self._each_batch(lambda points: self.encoder(points).pooled(), inputs, up, batch_size)
+
+    def _each_batch(
+        self, function: Callable[[Tensor], Tensor], inputs: Inputs, up: UpAxis | None, batch_size: int
+    ) -> Iterator[np.ndarray]:
+        for points, _ in self._batches(inputs, up, batch_size):
+            with self.evaluating():  # Not round the yield: the caller's own code would run without gradients.
+                result = function(points)
+            yield result.float().cpu().numpy()
+
+    def exported_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        """What an ONNX export computes from preprocessed points, by name."""
+        return {"embeddings": self.encoder(*inputs).pooled()}
 
 
 def as_encoder(encoder: PointEncoder | dict[str, Any] | None) -> PointEncoder:

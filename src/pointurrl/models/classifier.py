@@ -1,5 +1,6 @@
 """Object classification."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Classifier(SupervisedModel):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits = self(batch["points"]).float()
         loss = F.cross_entropy(logits, batch["labels"], label_smoothing=self.label_smoothing)
-        return self._log_training(batch, loss, logits, batch["labels"])
+        return self._log_training(loss, logits, batch["labels"])
 
     def _start_scoring(self) -> None:
         self._scores = ClassScores(self.num_classes).to(self.device)
@@ -66,13 +67,18 @@ class Classifier(SupervisedModel):
         self.log_dict({f"{split}/{name}": scores[name] for name in ("accuracy", "mean_accuracy")})
         if split == "test":
             self.log("test/num_samples", scores["count"].float())
-            self._log_per_class("test/accuracy", self._names, scores["recall"])
+            self._log_per_class("test/accuracy", self.label_names, scores["recall"])
 
     def predict_proba(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """Each cloud's probabilities (B, classes), in the order of `class_names`. The arguments are `embed`'s."""
-        with self.evaluating():
-            rows = [self(points).softmax(dim=1).cpu() for points, _ in self._batches(inputs, up, batch_size)]
-        return torch.cat([torch.empty(0, self.num_classes), *rows]).numpy()
+        nothing = np.empty((0, self.num_classes), np.float32)
+        return np.concatenate([nothing, *self.predict_proba_batches(inputs, up=up, batch_size=batch_size)])
+
+    def predict_proba_batches(
+        self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32
+    ) -> Iterator[np.ndarray]:
+        """What `predict_proba` gives, a batch at a time."""
+        return self._each_batch(lambda points: self(points).softmax(dim=1), inputs, up, batch_size)
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """Each cloud's class (B,), as an index into `class_names`."""

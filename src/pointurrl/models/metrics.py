@@ -5,6 +5,10 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
+from pointurrl import ops
+
+F_SCORE_DISTANCE = 0.01
+
 
 class ClassMean(Metric):
     """The mean of one value per cloud, over all clouds and within each class."""
@@ -81,3 +85,14 @@ def shape_iou(predicted: Tensor, truth: Tensor, own_parts: Tensor) -> Tensor:
     both = count(truth, predicted == truth)
     either = count(truth, truth >= 0) + count(predicted, truth >= 0) - both
     return (torch.where(either > 0, both / either, 1.0) * own_parts).sum(dim=1) / own_parts.sum(dim=1)
+
+
+def completion_scores(predicted: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """CD-L2, CD-L1 and the F-score, each (B,), of clouds (B, N, 3) in the frame where `truth` fills the unit sphere."""
+    forth, back = (offsets.norm(dim=2) for offsets in ops.nearest_offsets(predicted, truth))
+    precision, recall = ((distances < F_SCORE_DISTANCE).float().mean(dim=1) for distances in (forth, back))
+    return {
+        "chamfer_l2": forth.square().mean(dim=1) + back.square().mean(dim=1),
+        "chamfer_l1": (forth.mean(dim=1) + back.mean(dim=1)) / 2,
+        "f_score": 2 * precision * recall / (precision + recall).clamp_min(1e-12),
+    }

@@ -70,9 +70,7 @@ class PartSegmenter(Segmenter):
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits, truth = self(batch["points"], batch["labels"]).float().flatten(0, 1), batch["point_labels"].flatten()
-        return self._log_training(
-            batch, F.cross_entropy(logits, truth, label_smoothing=self.label_smoothing), logits, truth
-        )
+        return self._log_training(F.cross_entropy(logits, truth, label_smoothing=self.label_smoothing), logits, truth)
 
     def _start_scoring(self) -> None:
         self._iou = ClassMean(len(self.own_parts)).to(self.device)
@@ -89,12 +87,12 @@ class PartSegmenter(Segmenter):
             self.log("test/num_samples", scores["count"].float())
             self._log_per_class("test/miou", self.category_names, scores["per_class"])
 
-    def _category_index(self, category: object) -> int:
+    def category_index(self, category: object) -> int:
         names = [name.lower() for name in self.category_names]
         if isinstance(category, str) and category.lower() in names:
             return names.index(category.lower())
-        if isinstance(category, int | np.integer) and 0 <= category < len(names):
-            return int(category)
+        if str(category).isdecimal() and int(str(category)) < len(names):
+            return int(str(category))
         if category is None and len(names) == 1:
             return 0
         raise InputError(f"category must be one of {', '.join(self.category_names)} or its index, got {category!r}.")
@@ -116,7 +114,7 @@ class PartSegmenter(Segmenter):
             for placed in self._placed(inputs, up):
                 if listed.ndim and len(results) == len(listed):
                     raise InputError(f"There are more inputs than the {len(listed)} categories. Give one for each.")
-                index = self._category_index(listed[len(results)] if listed.ndim else category)
+                index = self.category_index(listed[len(results)] if listed.ndim else category)
                 categories = torch.tensor([index], device=self.device)
                 labels = self._label_object(placed, self._context(categories), self.own_parts[categories])
                 results.append(for_every_input_point(placed, labels))

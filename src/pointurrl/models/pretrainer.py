@@ -14,6 +14,7 @@ from pointurrl.models.base import Batch, PointModel
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassMean
 from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
+from pointurrl.nn.decoder import default_depth
 from pointurrl.nn.masking import hidden_count
 from pointurrl.transforms import UpAxis
 
@@ -54,6 +55,9 @@ class Pretrainer(PointModel):
         projection_width: By default that of the embedder's widest layer.
         queue_size, momentum, warmup_epochs: Upper limits; `pointurrl.models.schedule` lowers them for short runs.
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
+
+    Attributes:
+        mask_ratio: That of the latest training step.
     """
 
     headline = ("patch_chamfer_l2", "min")
@@ -74,10 +78,11 @@ class Pretrainer(PointModel):
         lr: float = 1e-3,
         weight_decay: float = 0.05,
         warmup_epochs: float = 10,
+        optimizer: Literal["adamw", "muon"] = "adamw",
     ) -> None:
-        super().__init__(encoder, lr, weight_decay, warmup_epochs)
+        super().__init__(encoder, lr, weight_decay, warmup_epochs, optimizer)
         encoder = self.encoder
-        decoder_depth = max(2, encoder.depth // 3) if decoder_depth is None else decoder_depth
+        decoder_depth = default_depth(encoder) if decoder_depth is None else decoder_depth
         projection_width = 4 * encoder.embedder_width if projection_width is None else projection_width
         require_positive(
             decoder_depth=decoder_depth,
@@ -115,7 +120,18 @@ class Pretrainer(PointModel):
         """Predict the patches at indices `hidden` (B, M) from those at `visible` (B, V), as (B, M, K, 3)."""
         return self.decoder(self.encoder.encode(patches.select(visible)), ops.gather(patches.centers, hidden))
 
+    def _sample_ratio(self, batch_index: int) -> float:
+        """The same on all ranks, without a message between them: one with fewer hidden patches would hold up the rest."""
+        if self._trainer is None:
+            return self.masking.sample_ratio()
+        return self.masking.sample_ratio(
+            np.random.default_rng([self._ratio_seed, self.current_epoch, batch_index]).random()
+        )
+
     def on_train_start(self) -> None:
+        self._ratio_seed = self.trainer.strategy.broadcast(
+            torch.initial_seed() if self.run_seed is None else self.run_seed
+        )
         if self.moco is not None:
             self.moco.momentum = schedule.limited_momentum(self.hparams["momentum"], self._total_steps)
             dataset = getattr(self.trainer.train_dataloader, "dataset", None)
@@ -125,7 +141,7 @@ class Pretrainer(PointModel):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         patches = self.encoder.patchify(batch["points"], random_start=True)
         num_patches = self.encoder.num_patches
-        num_hidden = min(max(hidden_count(self.masking.sample_ratio(), num_patches), 1), num_patches - 1)
+        num_hidden = min(max(hidden_count(self._sample_ratio(batch_index), num_patches), 1), num_patches - 1)
         keys = None
         if self.moco is not None:
             # First, so that its memory is free again before the rest is built up.
@@ -140,8 +156,10 @@ class Pretrainer(PointModel):
             self.moco.enqueue(self.trainer.strategy.all_gather(keys).flatten(0, -2) if self._trainer else keys)
             logged |= {"contrastive_loss": contrastive_loss, "contrastive_accuracy": accuracy}
             loss = loss + self.contrastive_weight * contrastive_loss
-        self._log_step(batch, loss, **logged)
-        self.log("train/mask_ratio", loss.new_full((), num_hidden / num_patches))
+        self._log_step(loss, **logged)
+        self.mask_ratio = num_hidden / num_patches
+        if self._is_logged_step:
+            self.log("train/mask_ratio", loss.new_full((), self.mask_ratio))
         return loss
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
@@ -159,11 +177,6 @@ class Pretrainer(PointModel):
 
     def _start_scoring(self) -> None:
         self._chamfer = ClassMean(max(1, len(self._scored_classes))).to(self.device)
-
-    @property
-    def _scored_classes(self) -> tuple[str, ...]:
-        """Those of the data at hand, which need not be the training data."""
-        return tuple(getattr(getattr(self.trainer, "datamodule", None), "class_names", ()))
 
     def _score(self, batch: Batch, batch_index: int) -> None:
         points = batch["points"]
@@ -193,12 +206,12 @@ class Pretrainer(PointModel):
         require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
         results = []
         with self.evaluating():
-            for points, batch in self._batches(inputs, up, batch_size):
+            for points, frames in self._batches(inputs, up, batch_size):
                 visible, hidden, predicted = self._rebuild(points, mask_ratio, [seed] * len(points))
                 distances = _patch_chamfer(predicted, hidden).tolist()
                 clouds = [_at_centers(patches) for patches in (visible, Patches(hidden.centers, predicted), hidden)]
-                for index, placed in enumerate(batch):
-                    seen, rebuilt, truth = (placed.frame.to_input(cloud[index]) for cloud in clouds)
+                for index, frame in enumerate(frames):
+                    seen, rebuilt, truth = (frame.to_input(cloud[index]) for cloud in clouds)
                     results.append(Reconstruction(seen, rebuilt, truth, distances[index]))
         return results[0] if is_single(inputs) else results
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointurrl.models.base import Batch, Placed, as_encoder
+from pointurrl.models.base import Batch, as_encoder
+from pointurrl.models.inputs import Placed
 from pointurrl.models.supervised import SupervisedModel
 from pointurrl.nn import PointEncoder, SegmentationHead
 
@@ -63,8 +64,8 @@ class Segmenter(SupervisedModel):
         return torch.cat(labels, dim=1)
 
     def _label_object(self, placed: Placed, context: Tensor | None = None, allowed: Tensor | None = None) -> np.ndarray:
-        queries = torch.from_numpy(placed.cloud).to(self.device, torch.float32)[None]
-        sample = self.preprocessing.sample([placed.cloud], self.device)
+        queries = torch.from_numpy(placed.in_model_frame()).to(self.device)[None]
+        sample, _ = next(self._batches(placed, None, 1))
         return self._label(sample, queries, context, allowed)[0].cpu().numpy()
 
 
@@ -77,6 +78,8 @@ def scored_points(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def for_every_input_point(placed: Placed, labels: np.ndarray) -> np.ndarray:
     """The `labels` of the finite points, with -1 in the places of the others."""
+    if placed.finite is None:
+        return labels
     complete = np.full(len(placed.finite), -1)
     complete[placed.finite] = labels
     return complete

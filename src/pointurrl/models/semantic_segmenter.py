@@ -62,8 +62,12 @@ class SemanticSegmenter(Segmenter):
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits, truth = self(batch["points"]).float().flatten(0, 1), batch["point_labels"].flatten()
-        loss = F.cross_entropy(logits, truth, self.class_weights, label_smoothing=self.label_smoothing)
-        return self._log_training(batch, loss, logits, truth)
+        # Unlabelled points are passed over. PyTorch's own mean is NaN for a batch that has no others.
+        losses = F.cross_entropy(
+            logits, truth, self.class_weights, ignore_index=-1, reduction="sum", label_smoothing=self.label_smoothing
+        )
+        loss = losses / (self.class_weights[truth] * (truth >= 0)).sum().clamp_min(1)
+        return self._log_training(loss, logits, truth)
 
     def _label_scene(self, scene: np.ndarray) -> np.ndarray:
         """The most voted class (N,) of each point of a scene (N, 3 + features) in the model's frame."""
@@ -94,13 +98,13 @@ class SemanticSegmenter(Segmenter):
         self.confusion = scores["confusion"].cpu()
         self.log_dict({f"{split}/{name}": scores[name] for name in ("miou", "mean_accuracy", "accuracy")})
         if split == "test":
-            self._log_per_class("test/iou", self._names, scores["iou"])
+            self._log_per_class("test/iou", self.label_names, scores["iou"])
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray | list[np.ndarray]:
         """The class of every point, as an index into `class_names`; -1 for a non-finite point.
 
         Args:
-            inputs: (N, 3) each, or (N, 6) for a model trained with colour. Scenes are in metres, at any offset.
+            inputs: Files, or arrays (N, 3); (N, 6) for a model with colour. Scenes are in metres, at any offset.
 
         Returns:
             One array (N,) for a single cloud, and else a list of them.
@@ -111,6 +115,6 @@ class SemanticSegmenter(Segmenter):
                 if self.preprocessing.block_size is None:
                     labels = self._label_object(placed)
                 else:
-                    labels = self._label_scene(placed.cloud.astype(np.float32))
+                    labels = self._label_scene(placed.in_model_frame())
                 results.append(for_every_input_point(placed, labels))
         return results[0] if is_single(inputs) else results

@@ -1,12 +1,12 @@
 """What the tasks with labels share."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from torch import Tensor
 
 from pointurrl.errors import InputError, require
-from pointurrl.models.base import Batch, PointModel
+from pointurrl.models.base import PointModel
 from pointurrl.nn import PointEncoder
 
 
@@ -29,8 +29,9 @@ class SupervisedModel(PointModel):
         lr: float = 1e-3,
         weight_decay: float = 0.05,
         warmup_epochs: float = 10,
+        optimizer: Literal["adamw", "muon"] = "adamw",
     ) -> None:
-        super().__init__(encoder, lr, weight_decay, warmup_epochs)
+        super().__init__(encoder, lr, weight_decay, warmup_epochs, optimizer)
         for name, value in {"dropout": dropout, "label_smoothing": label_smoothing}.items():
             require(0 <= value < 1, name, value, "at least 0 and below 1")
         self.num_classes, self.freeze_encoder = num_classes, freeze_encoder
@@ -58,14 +59,18 @@ class SupervisedModel(PointModel):
             )
 
     @property
-    def _names(self) -> Sequence[str]:
+    def label_names(self) -> Sequence[str]:
+        """`class_names`, or the classes' numbers where the training data had no names."""
         return self.class_names or [str(label) for label in range(self.num_classes)]
+
+    def exported_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        return {"logits": self(*inputs)}
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.encoder.train(mode and not self.freeze_encoder)
         return self
 
-    def _log_training(self, batch: Batch, loss: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
-        self._log_step(batch, loss, accuracy=(logits.argmax(dim=-1) == truth).float().mean())
+    def _log_training(self, loss: Tensor, logits: Tensor, truth: Tensor) -> Tensor:
+        self._log_step(loss, accuracy=(logits.argmax(dim=-1) == truth).sum() / (truth >= 0).sum().clamp_min(1))
         return loss

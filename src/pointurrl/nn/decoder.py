@@ -3,8 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from pointurrl.nn.encoder import Encoding
+from pointurrl.nn.encoder import Encoding, PointEncoder
 from pointurrl.nn.transformer import Transformer, initialize_linear_layers, position_mlp
+
+
+def default_depth(encoder: PointEncoder) -> int:
+    return max(2, encoder.depth // 3)
 
 
 class PatchDecoder(nn.Module):
@@ -28,8 +32,15 @@ class PatchDecoder(nn.Module):
         """V encoded patches and centres (B, M, 3) -> points (B, M, K, 3), relative to those centres."""
         filler = visible.class_token if self.mask_token is None else self.mask_token[None]
         assert filler is not None, "An encoder without a class token needs a decoder with a shared token."
+        queries = filler[:, None].expand(*hidden_centers.shape[:2], -1)
+        return self.points_of(self.decode(visible, queries, hidden_centers))
+
+    def decode(self, visible: Encoding, queries: Tensor, hidden_centers: Tensor) -> Tensor:
+        """What fills the hidden slots (B, M, D) -> their tokens (B, M, D)."""
         # Tokens and positions share one order: visible, then hidden.
-        tokens = torch.cat([visible.tokens, filler[:, None].expand(*hidden_centers.shape[:2], -1)], dim=1)
+        tokens = torch.cat([visible.tokens, queries], dim=1)
         positions = self.position(torch.cat([visible.centers, hidden_centers], dim=1))
-        decoded = self.transformer(tokens, positions, skip=visible.tokens.shape[1])
+        return self.transformer(tokens, positions, skip=visible.tokens.shape[1])
+
+    def points_of(self, decoded: Tensor) -> Tensor:
         return self.to_points(decoded).float().unflatten(2, (-1, 3))

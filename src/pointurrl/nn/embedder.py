@@ -1,5 +1,7 @@
 """The PointNet that turns each patch into a token."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,12 +32,15 @@ class PatchEmbedder(nn.Module):
     def forward(self, patches: Tensor) -> Tensor:
         """(B, G, K, channels) -> (B, G, D)."""
         points = patches.flatten(0, 1)
-        if len(points) == 0:
+        if points.shape[0] == 0:
             return patches.new_zeros(*patches.shape[:2], self.project.out_features)
-        step = max(1, _CPU_BLOCK // (points.shape[1] * self.mix.out_features)) if points.is_cpu else len(points)
+        step = max(1, _CPU_BLOCK // (points.shape[1] * self.mix.out_features))
+
+        def in_blocks(values: Tensor) -> Sequence[Tensor]:
+            return values.split(step) if points.is_cpu and not torch.compiler.is_compiling() else [values]
 
         hidden = F.linear(points, *self.lift_norm(points, self.lift.weight, self.lift.bias)).relu_()
-        blocks = hidden.split(step)
+        blocks = in_blocks(hidden)
         pooled = torch.cat([linear_max(block, self.widen) for block in blocks])
 
         # `mix` sees [pooled, widen(hidden)]. Its first half is a bias per patch. Its second half and `widen` have
@@ -47,6 +52,6 @@ class PatchEmbedder(nn.Module):
 
         tokens = [
             linear_max(F.linear(block, weight).add_(block_bias[:, None]).relu_(), self.project)
-            for block, block_bias in zip(blocks, bias.split(step), strict=True)
+            for block, block_bias in zip(blocks, in_blocks(bias), strict=True)
         ]
         return torch.cat(tokens).unflatten(0, patches.shape[:2])

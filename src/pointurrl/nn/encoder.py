@@ -129,17 +129,22 @@ class PointEncoder(nn.Module):
             patches = torch.cat([patches, ops.gather(points[..., 3:].float(), indices)], dim=-1)
         return Patches(centers.float(), patches)
 
-    def _sequence(self, patches: Patches) -> tuple[Tensor, Tensor]:
+    def _sequence(self, patches: Patches, added: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The transformer's tokens and positions, each (B, T, D), with any class token first."""
         tokens, positions = self.embedder(patches.points), self.position(patches.centers)
+        tokens = tokens if added is None else tokens + added
         if self.class_token is not None:
-            tokens = torch.cat([self.class_token.expand(len(tokens), 1, -1), tokens], dim=1)
-            positions = torch.cat([self.class_position.expand(len(tokens), 1, -1), positions], dim=1)
+            tokens = torch.cat([self.class_token.expand_as(tokens[:, :1]), tokens], dim=1)
+            positions = torch.cat([self.class_position.expand_as(tokens[:, :1]), positions], dim=1)
         return tokens, positions
 
-    def encode(self, patches: Patches) -> Encoding:
-        """Encode these patches alone: masked ones are left out before, and cost nothing."""
-        tokens = self.transformer(*self._sequence(patches))
+    def encode(self, patches: Patches, added: Tensor | None = None) -> Encoding:
+        """Encode these patches alone: masked ones are left out before, and cost nothing.
+
+        Args:
+            added: (B, G, D), added to the patches' tokens before the first block.
+        """
+        tokens = self.transformer(*self._sequence(patches, added))
         if self.class_token is None:
             return Encoding(tokens, None, patches.centers)
         return Encoding(tokens[:, 1:], tokens[:, 0], patches.centers)

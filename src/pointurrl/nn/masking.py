@@ -39,9 +39,9 @@ class Masking:
             reachable = self.low - 5 * self.std < self.mean < self.high + 5 * self.std
             require(reachable, "mean", self.mean, f"within 5 std of the bounds {self.low} to {self.high}")
 
-    def sample_ratio(self) -> float:
-        """Drawn on the CPU, since the shapes of the step depend on it."""
-        quantile = torch.rand((), dtype=torch.float64).item()
+    def sample_ratio(self, quantile: float | None = None) -> float:
+        """The ratio at `quantile`, by default a random one. It is drawn on the CPU: the step's shapes depend on it."""
+        quantile = torch.rand((), dtype=torch.float64).item() if quantile is None else quantile
         if self.distribution == "uniform":
             return self.low + quantile * (self.high - self.low)
         if self.std == 0:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointurrl.errors import InputError, first_line, require_choice
-from pointurrl.ops import builtin
+from pointurrl.ops import builtin, traceable
 
 
 @cache
@@ -22,6 +22,8 @@ def _pytorch3d() -> ModuleType | ImportError:
 
 def backend(device: torch.device) -> ModuleType:
     """The module that holds `farthest_indices`, `nearest_indices` and `mutual_nearest` for this device."""
+    if torch.compiler.is_exporting():
+        return traceable
     choice = os.environ.get("POINTURRL_OPS") or "auto"
     require_choice("POINTURRL_OPS", choice, ("auto", "pytorch3d", "builtin"))
     if choice == "builtin" or (choice == "auto" and device.type != "cuda"):
@@ -51,7 +53,7 @@ def as_geometry(**clouds: Tensor) -> list[Tensor]:
         if cloud.ndim != 3 or cloud.shape[2] != 3 or cloud.shape[1] == 0:
             raise InputError(f"{name} must have shape (B, N, 3) with N at least 1, got {tuple(cloud.shape)}.")
     values = list(clouds.values())
-    if len({len(cloud) for cloud in values}) > 1:
+    if any(cloud.shape[0] != values[0].shape[0] for cloud in values):
         sizes = " and ".join(str(len(cloud)) for cloud in values)
         raise InputError(f"{' and '.join(clouds)} must hold as many clouds as each other, got {sizes}.")
     if any(cloud.dtype == torch.float64 for cloud in values):

@@ -10,6 +10,13 @@ from pointurrl.ops.backend import as_geometry, backend
 from pointurrl.ops.neighbors import gather
 
 
+def nearest_offsets(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """For the points of `a` (B, N, 3) and of `b` (B, M, 3), their offsets from the other cloud's nearest point."""
+    a, b = as_geometry(a=a, b=b)
+    a_to_b, b_to_a = backend(a.device).mutual_nearest(a.detach(), b.detach())
+    return a - gather(b, a_to_b), b - gather(a, b_to_a)
+
+
 def chamfer_distance(a: Tensor, b: Tensor, norm: Literal["l2", "l1"] = "l2") -> Tensor:
     """The distance between clouds `a` (B, N, 3) and `b` (B, M, 3), as (B,), in memory linear in N and M.
 
@@ -17,9 +24,7 @@ def chamfer_distance(a: Tensor, b: Tensor, norm: Literal["l2", "l1"] = "l2") -> 
     "l1" is the CD-L1 of the completion literature: the same with Euclidean distances, halved.
     """
     require_choice("norm", norm, ("l2", "l1"))
-    a, b = as_geometry(a=a, b=b)
-    a_to_b, b_to_a = backend(a.device).mutual_nearest(a.detach(), b.detach())
-    forth, back = a - gather(b, a_to_b), b - gather(a, b_to_a)
+    forth, back = nearest_offsets(a, b)
     if norm == "l2":
         return forth.square().sum((1, 2)) / a.shape[1] + back.square().sum((1, 2)) / b.shape[1]
     # vector_norm's gradient at zero is zero, where a square root's is infinite.

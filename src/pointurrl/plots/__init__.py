@@ -1,7 +1,22 @@
-"""Figures and the run report. The functions give Matplotlib figures, which `savefig` stores."""
+"""Figures and the run report. Functions that end in `_3d` give a `Gallery`, and the others a Matplotlib figure."""
 
 from pointurrl.plots.charts import comparison, confusion_matrix, curves, tsne
 from pointurrl.plots.clouds import reconstructions
+from pointurrl.plots.gallery import Gallery, View, clouds_3d, completions_3d, reconstructions_3d, segmentations_3d
 from pointurrl.plots.report import png, report
 
-__all__ = ["comparison", "confusion_matrix", "curves", "png", "reconstructions", "report", "tsne"]
+__all__ = [
+    "Gallery",
+    "View",
+    "clouds_3d",
+    "comparison",
+    "completions_3d",
+    "confusion_matrix",
+    "curves",
+    "png",
+    "reconstructions",
+    "reconstructions_3d",
+    "report",
+    "segmentations_3d",
+    "tsne",
+]

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
+
+from pointurrl.plots.colors import label_colors
 
 
 def curves(history: Mapping[str, Mapping[int, float]]) -> Figure:
@@ -32,18 +33,22 @@ def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
     return figure
 
 
-def tsne(features: np.ndarray, labels: np.ndarray, names: Sequence[str], max_points: int = 3000) -> Figure:
-    """A seeded t-SNE map of features (n, D), with each class of `labels` (n,) named at its median."""
+def tsne(
+    features: np.ndarray, labels: np.ndarray | None = None, names: Sequence[str] = (), max_points: int = 3000
+) -> Figure:
+    """A seeded t-SNE map of features (n, D). With `names`, each class of `labels` (n,) is named at its median."""
     from sklearn.manifold import TSNE
 
+    labels = np.zeros(len(features), dtype=int) if labels is None else np.asarray(labels)
     kept = np.random.default_rng(0).permutation(len(labels))[:max_points]
     mapping = TSNE(perplexity=min(30, (len(kept) - 1) / 3), init="random", random_state=0)
     places, labels = mapping.fit_transform(features[kept]), labels[kept]
     figure = Figure(figsize=(9, 8), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
-    colors = np.array([color for name in ("tab20", "tab20b", "tab20c") for color in colormaps[name](range(20))])
-    axes.scatter(places[:, 0], places[:, 1], s=12, c=colors[labels % len(colors)], linewidths=0)
-    for label in np.unique(labels):
+    axes.scatter(
+        places[:, 0], places[:, 1], s=12 if len(kept) > 200 else 50, c=label_colors(labels) / 255, linewidths=0
+    )
+    for label in np.unique(labels) if len(names) else ():
         x, y = np.median(places[labels == label], axis=0)
         axes.text(x, y, names[label], size="small", ha="center", va="bottom", parse_math=False)
     return figure

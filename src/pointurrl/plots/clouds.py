@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
+from pointurrl.plots.colors import GIVEN, PREDICTED
+
 if TYPE_CHECKING:
     from pointurrl.models import Reconstruction
 
-_GIVEN, _PREDICTED = np.array([0.25, 0.45, 0.75]), np.array([0.95, 0.5, 0.1])
 # Rows: right, up and towards the viewer, who looks from 40 degrees to the side and 25 above.
 _YAW, _PITCH = np.radians([40, 25])
 _RIGHT, _LEVEL = np.array([np.cos(_YAW), 0, -np.sin(_YAW)]), np.array([np.sin(_YAW), 0, np.cos(_YAW)])
@@ -38,7 +39,7 @@ def reconstructions(results: "Sequence[Reconstruction]", names: Sequence[str]) -
         for axes, (points, is_predicted) in zip(column, views, strict=True):
             seen = (points - center) @ _VIEW.T / reach
             # Paler with distance, and drawn from the back.
-            colors = 1 - (1 - np.where(is_predicted, _PREDICTED, _GIVEN)) * (0.75 + 0.35 * seen[:, 2:]).clip(0.3, 1)
+            colors = 1 - (1 - np.where(is_predicted, PREDICTED, GIVEN) / 255) * (0.75 + 0.35 * seen[:, 2:]).clip(0.3, 1)
             order = seen[:, 2].argsort()
             axes.scatter(seen[order, 0], seen[order, 1], s=4, c=colors[order], linewidths=0)
             axes.set(xlim=(-1, 1), ylim=(-1, 1), aspect="equal")

@@ -6,8 +6,9 @@ from io import BytesIO
 from typing import Any
 
 import yaml
-from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+
+from pointurrl.plots.gallery import TEMPLATES, Gallery
 
 
 def png(figure: Figure) -> bytes:
@@ -16,10 +17,16 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def report(title: str, config: Mapping[str, Any], metrics: Mapping[str, float], pictures: Mapping[str, bytes]) -> str:
-    """The page, with `pictures` as PNG files by their headings."""
-    template = Environment(loader=PackageLoader("pointurrl.plots", ""), autoescape=True).get_template("report.html")
-    return template.render(
+def report(
+    title: str,
+    config: Mapping[str, Any],
+    metrics: Mapping[str, float],
+    pictures: Mapping[str, bytes],
+    galleries: Mapping[str, Gallery] | None = None,
+) -> str:
+    """The page, with `pictures` as PNG files and `galleries`, each by their headings."""
+    return TEMPLATES.get_template("report.html").render(
+        galleries=galleries or {},
         title=title,
         settings=yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True),
         scores={key: value for key, value in metrics.items() if key.count("/") < 2},

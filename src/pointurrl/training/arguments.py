@@ -70,11 +70,24 @@ def check_arguments(section: str, arguments: dict[str, Any], target: type) -> No
         check_type(f"{section}.{key}", value, parameters[key])
 
 
+def construct_foreign(section: str, settings: dict[str, Any], base: type[T], **supplied: Any) -> T:
+    """`construct` for another library's class, whose annotations need not resolve."""
+    target = target_of(section, settings, base)
+    try:
+        return target(**_arguments(settings) | supplied)
+    except TypeError as error:
+        raise InputError(f"{section}: {error}.") from error
+
+
+def _arguments(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "_target_"}
+
+
 def construct(section: str, settings: dict[str, Any], base: type[T], **supplied: Any) -> T:
     """Build the section's class from its keys. Of the `supplied` arguments, it gets those that it takes."""
     target = target_of(section, settings, base)
     parameters = parameters_of(target)
-    arguments = {key: value for key, value in settings.items() if key != "_target_"}
+    arguments = _arguments(settings)
     check_arguments(section, arguments, target)
     try:
         return target(**{key: value for key, value in supplied.items() if key in parameters} | arguments)

@@ -1,32 +1,38 @@
 """The config's sections -> objects."""
 
+import math
 from typing import Any
 
 from lightning.pytorch import Callback
 
 from pointurrl.checkpoints import load
-from pointurrl.data import FewShotDataModule, ObjectDataModule, PointDataModule
+from pointurrl.data import FewShotDataModule, FolderDataModule, ObjectDataModule, PointDataModule
+from pointurrl.data.folder_layout import SavedSplit
 from pointurrl.errors import InputError, require
-from pointurrl.models import Classifier, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
+from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
 from pointurrl.nn import Masking, PointEncoder
-from pointurrl.training.arguments import check_type, construct, target_of
+from pointurrl.training.arguments import check_type, construct, construct_foreign, target_of
 from pointurrl.training.config import Config
 from pointurrl.training.probe import LinearProbe
 from pointurrl.training.voting import Voting
 
 
-def build_data(config: Config, task: type[PointModel]) -> PointDataModule:
-    """The data, not yet set up, or an error if it lacks the labels that `task` needs."""
-    data = construct(
-        "data", config["data"], PointDataModule, seed=config["seed"], whole_rooms=issubclass(task, SemanticSegmenter)
-    )
+def build_data(config: Config, task: type[PointModel], split: SavedSplit | None = None) -> PointDataModule:
+    """The data, not yet set up, or an error if it lacks what `task` needs. A folder keeps a checkpoint's `split`."""
+    is_semantic = issubclass(task, SemanticSegmenter)
+    labels = "points" if is_semantic else "classes" if issubclass(task, Classifier) else "auto"
+    settings = config["data"] | ({"split": None} if split and "split" in config["data"] else {})
+    data = construct("data", settings, PointDataModule, seed=config["seed"], whole_rooms=is_semantic, labels=labels)
+    if is_folder := isinstance(data, FolderDataModule):
+        data.split = split or data.split
     needs = {
-        Classifier: ("a label for each object", data.class_names),
+        Classifier: ("a label for each object", data.class_names or is_folder),
         PartSegmenter: ("objects with parts", getattr(data, "part_names", None)),
-        SemanticSegmenter: ("a label for each point", data.point_class_names),
+        SemanticSegmenter: ("a label for each point", data.point_class_names or is_folder),
+        Completer: ("whole objects on the unit sphere", data.preprocessing.normalize),
     }
-    for kind, (description, labels) in needs.items():
-        if issubclass(task, kind) and not labels:
+    for kind, (description, is_met) in needs.items():
+        if issubclass(task, kind) and not is_met:
             raise InputError(f"A {kind.__name__} needs {description}, which {type(data).__name__} lacks. Change data=.")
     if episode := config.get("fewshot"):
         assert isinstance(data, ObjectDataModule)
@@ -35,20 +41,23 @@ def build_data(config: Config, task: type[PointModel]) -> PointDataModule:
     return data
 
 
-def build_encoder(config: Config, data: PointDataModule, pretrained: str | None) -> PointEncoder:
+def build_parts(config: Config, data: PointDataModule, pretrained: str | None) -> dict[str, Any]:
+    """The model's encoder, and any pretrained decoder. They need none of the data, so their errors come before it."""
     encoder = construct("encoder", config["encoder"] | {"num_features": data.num_features}, PointEncoder)
     if not pretrained:
-        return encoder
+        return {"encoder": encoder}
     try:
-        stored: PointEncoder = load(pretrained).encoder
-        return stored.adapted(encoder.num_patches, encoder.drop_path, encoder.num_features)
+        stored = load(pretrained)
+        encoder = stored.encoder.adapted(encoder.num_patches, encoder.drop_path, encoder.num_features)
     except InputError as error:
         raise InputError(f"pretrained: {error}") from error
+    return {"encoder": encoder, "pretrained": stored}
 
 
-def build_model(config: Config, encoder: PointEncoder, data: PointDataModule) -> PointModel:
+def build_model(config: Config, parts: dict[str, Any], data: PointDataModule) -> PointModel:
     """A new model for `data`, which is set up."""
-    task = target_of("model", config["model"], PointModel)
+    task, encoder, stored = target_of("model", config["model"], PointModel), parts["encoder"], parts.get("pretrained")
+    settings = config["model"]
     supplied: dict[str, Any] = {"mask": construct("mask", config["mask"], Masking)}
     if issubclass(task, Classifier):
         supplied = {"num_classes": len(data.class_names)}
@@ -56,7 +65,13 @@ def build_model(config: Config, encoder: PointEncoder, data: PointDataModule) ->
         supplied = {"parts_per_category": list(map(len, data.part_names.values()))}
     elif issubclass(task, SemanticSegmenter):
         supplied = {"num_classes": len(data.point_class_names), "class_counts": data.point_class_counts()}
-    model = construct("model", config["model"], PointModel, encoder=encoder, **supplied)
+    elif issubclass(task, Completer):
+        supplied = {"decoder": getattr(stored, "decoder", None)}
+        if settings["num_queries"] is None:
+            settings = settings | {"num_queries": math.ceil(0.75 * data.preprocessing.num_points / encoder.patch_size)}
+    model = construct("model", settings, PointModel, encoder=encoder, **supplied)
+    if isinstance(model, Completer) and isinstance(stored, Completer):
+        model.take_heads(stored)
     model.adopt(data)
     return model
 
@@ -71,12 +86,6 @@ def scoring_callbacks(config: Config, model: PointModel) -> list[Callback]:
 
 
 def extra_callbacks(config: Config) -> list[Callback]:
-    callbacks = []
     for name, settings in config["callbacks"].items():
         require(isinstance(settings, dict), f"callbacks.{name}", settings, "a section with a _target_")
-        target = target_of(f"callbacks.{name}", settings, Callback)
-        try:  # Not `construct`: other libraries' annotations need not resolve.
-            callbacks.append(target(**{key: value for key, value in settings.items() if key != "_target_"}))
-        except TypeError as error:
-            raise InputError(f"callbacks.{name}: {error}.") from error
-    return callbacks
+    return [construct_foreign(f"callbacks.{name}", one, Callback) for name, one in config["callbacks"].items()]

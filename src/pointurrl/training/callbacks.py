@@ -1,65 +1,60 @@
 """What every run needs round its training loop."""
 
-from pathlib import Path
+import time
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.plugins import TorchCheckpointIO
-
-from pointurrl.errors import InputError
-from pointurrl.io import atomic_write
 
 
-class SeedEachEpoch(Callback):
-    """Masks and augmentations follow from seed, epoch and rank, so a resumed run goes on as it would have."""
+class SeedEachStep(Callback):
+    """Masks, augmentations and dropout follow from seed, epoch, batch and rank, wherever a run is resumed.
+
+    A batch is augmented before any hook of its own step, so each step seeds the next.
+    """
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
+    def _seed(self, trainer: Trainer, batch_index: int) -> None:
+        entropy = [self.seed, trainer.current_epoch, batch_index, trainer.global_rank]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        if trainer.strategy.root_device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed records a stack trace for each absent device.
+        else:
+            torch.manual_seed(seed)
+
     def on_train_epoch_start(self, trainer: Trainer, model: LightningModule) -> None:
-        entropy = [self.seed, trainer.current_epoch, trainer.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        self._seed(trainer, 0)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        self._seed(trainer, index + 1)
+
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._seed(trainer, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
 
 
-class StopWhenDiverged(Callback):
-    """Looks once an epoch, before the checkpoint is replaced: a look at each step would make a GPU wait."""
+class LogPace(Callback):
+    """Logs the learning rate, and the clouds trained on in a second by all devices, since the last such row."""
 
-    def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
-        if not trainer.callback_metrics.get("train/loss", torch.zeros(())).isfinite():
-            raise InputError(f"The loss stopped being finite in epoch {trainer.current_epoch}. Lower model.lr.")
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._since, self._clouds = time.perf_counter(), 0
 
+    def on_train_epoch_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self.on_train_start(trainer, model)
 
-class StoreConfig(Callback):
-    """Puts the run's settings in its checkpoints."""
+    def on_train_batch_start(self, trainer: Trainer, model: LightningModule, batch: Any, index: int) -> None:
+        self._step, self._rate = trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]
 
-    def __init__(self, config: dict[str, Any]) -> None:
-        self.config = config
-
-    def on_save_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["config"] = self.config
-
-
-class SaveBest(ModelCheckpoint):
-    """Keeps best.ckpt, and its score also in a folder that has been moved, where Lightning's starts afresh."""
-
-    def __init__(self, folder: Path, score: str, mode: str) -> None:
-        super().__init__(
-            folder, "best", f"val/{score}", mode=mode, enable_version_counter=False, save_on_train_epoch_end=False
-        )
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if (score := state_dict["best_model_score"]) is not None:
-            path = str(Path(str(self.dirpath), "best.ckpt"))
-            here = {"dirpath": self.dirpath, "best_model_path": path, "kth_best_model_path": path}
-            super().load_state_dict(state_dict | here | {"best_k_models": {path: score}})
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning writes to the temporary folder and then moves the file, which is a copy across file systems."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic_write(Path(path)) as partial:
-            torch.save(checkpoint, partial)
+    def on_train_batch_end(
+        self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        self._clouds += len(batch["points"]) * trainer.world_size
+        if trainer.global_step > self._step and trainer.global_step % trainer.log_every_n_steps == 0:
+            pace = {"lr": self._rate, "clouds_per_second": self._clouds / (time.perf_counter() - self._since)}
+            for logger in trainer.loggers:
+                logger.log_metrics(pace, self._step)
+            self.on_train_start(trainer, model)

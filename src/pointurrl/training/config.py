@@ -1,5 +1,6 @@
 """The command line's words -> a plain dictionary, or a short error that names the wrong one."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,14 +20,20 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from pointurrl.errors import InputError, first_line, reading, require
+from pointurrl.training import cluster, flattened
 
 Config = dict[str, Any]
 CONF_FOLDER = Path(str(files("pointurrl.conf")))
 # Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
-_PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "finetune_data.root")
+_PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "finetune_data.root")
 # What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
 _RESUMABLE = re.compile(
-    r"resume|output_dir|votes|fewshot\.folds|(trainer|logger|probe|callbacks)\..+|\w*data\.(root|num_workers)"
+    r"resume|output_dir|votes|save_every_minutes|allow_changed_data|"
+    r"fewshot\.folds|(trainer|logger|probe|callbacks)\..+|\w*data\.(root|num_workers)"
+)
+_INCIDENTAL = (
+    *("output_dir", "resume", "request", "save_every_minutes", "logger.", "callbacks."),
+    *("trainer.accelerator", "trainer.enable_progress_bar", "trainer.max_time"),
 )
 
 
@@ -175,7 +182,31 @@ def load_config(words: Sequence[str]) -> Config:
         require(
             isinstance(settings[section], dict), section, settings[section], f"changed by its keys, as {section}.KEY="
         )
-    return settings | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
+    if cluster.is_torchrun() and not settings["output_dir"]:
+        raise InputError("Under torchrun, set output_dir to a folder that all the machines share.")
+    return with_request(settings) | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
+
+
+def continued(config: Config) -> Config:
+    """`config` as it is for a free folder, or one that goes on with the same run in it. Another run is refused."""
+    folder = Path(config["output_dir"]).expanduser()
+    if not (folder / "config.yaml").exists():
+        return config
+    stored = _resumed(folder, [])
+    if stored.get("request") != config["request"]:
+        raise InputError(f"output_dir: {folder} already holds a run with other settings. Choose another.")
+    # What says only where and how it runs is taken as it is given now.
+    ours = {key: value for key, value in config["trainer"].items() if f"trainer.{key}" in _INCIDENTAL}
+    return stored | {
+        "trainer": stored["trainer"] | ours,
+        **{key: config[key] for key in ("save_every_minutes", "callbacks")},
+    }
+
+
+def with_request(config: Config) -> Config:
+    """`config` with a digest of what it asks for, by which the same command knows its own run later."""
+    asked = [pair for pair in flattened(config) if not pair[0].startswith(_INCIDENTAL)]
+    return config | {"request": hashlib.sha256(repr(sorted(asked)).encode()).hexdigest()[:12]}
 
 
 def _resumed(folder: Path, overrides: list[Override]) -> Config:

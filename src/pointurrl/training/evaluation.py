@@ -14,8 +14,9 @@ from pointurrl.models.supervised import SupervisedModel
 from pointurrl.training.arguments import check_arguments, check_type
 from pointurrl.training.build import build_data, scoring_callbacks
 from pointurrl.training.config import Config, as_words, composed, new_folder, overridden, parse, plain, value_of
-from pointurrl.training.folder import check_free, write_config
-from pointurrl.training.job import Run, score
+from pointurrl.training.fitting import score
+from pointurrl.training.folder import check_free, claimed, record_environment
+from pointurrl.training.job import Run
 from pointurrl.training.outputs import write_results
 from pointurrl.training.trainer import check_limits, checked_trainer_settings, quiet_lightning
 
@@ -24,6 +25,7 @@ _BENCHMARKS = {
     "Pretrainer": "pretrain_shapenet",
     "Classifier": "classify_modelnet40",
     "PartSegmenter": "segment_shapenetpart",
+    "Completer": "complete_shapenet55",
     "SemanticSegmenter": "segment_s3dis",
 }
 _SCORING_KEYS = ("seed", "votes", "probe", "data", "fewshot")
@@ -51,19 +53,26 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
     with quiet_lightning():
         config |= {"trainer": checked_trainer_settings(config["trainer"]), "checkpoint": str(path.resolve())}
         scoring_callbacks(config, model)
-        data = build_data(config, type(model))
+        data = build_data(config, type(model), stored.get("split"))
         if data.num_features != model.encoder.num_features:
             raise InputError(
                 f"{path} was trained {'with' if model.encoder.num_features else 'without'} colour. Match data.color."
             )
-        if isinstance(model, SupervisedModel) and "fewshot" not in config:
+        if (
+            isinstance(model, SupervisedModel)
+            and "fewshot" not in config
+            and not isinstance(data, datasets.FolderDataModule)
+        ):
             model.check_classes(data)  # Before the data loads, or is downloaded.
+        if isinstance(data, datasets.FolderDataModule) and data.split is None:  # It was not trained on these files.
+            data.split = {"train": [], "val": [], "test": [], "classes": list(model.class_names)}
         data.setup()
         check_limits(config["trainer"], data)
         model.preprocessing = data.preprocessing  # Rooms are cut into blocks by the model.
         run = Run(model, score(config, model, data), path, folder)
-        write_config(folder, config)
-        write_results(run, config, data)
+        with claimed(folder, config):
+            record_environment(folder, data.fingerprints)
+            write_results(run, config, data)
     return run
 
 

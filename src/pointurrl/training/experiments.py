@@ -8,9 +8,12 @@ from statistics import mean, stdev
 
 from pointurrl.errors import InputError, require
 from pointurrl.io import atomic_write
-from pointurrl.training.config import Config, load_config
-from pointurrl.training.folder import write_config
-from pointurrl.training.job import Job, Run, fit_and_score, prepare
+from pointurrl.training import cluster
+from pointurrl.training.config import Config, continued, load_config
+from pointurrl.training.fitting import fit, fit_and_score, log_scores, logging_to
+from pointurrl.training.folder import claimed
+from pointurrl.training.job import Job, Run, prepare
+from pointurrl.training.loggers import open_loggers
 from pointurrl.training.outputs import write_results
 from pointurrl.training.trainer import quiet_lightning
 
@@ -22,31 +25,43 @@ def train(*words: str) -> Run:
 
 def run_experiment(config: Config) -> Run:
     with quiet_lightning():
-        job = check_experiment(config)
+        job = check_experiment(continued(config) if cluster.is_restart() and not config["resume"] else config)
+        if not cluster.is_first_rank():
+            fit(job, [])
+            return Run(job.model.eval(), {}, job.folder / "last.ckpt", job.folder)
         if _has_folds(config):
             return _run_folds(job.config | {"fewshot": config["fewshot"]}, job.folder)
-        run = fit_and_score(job)
-        if "finetune_data" in config:
-            tuned = _run_stage(_finetuning(job.config) | {"pretrained": str(run.checkpoint)}, job.folder / "finetune")
-            accuracies = {key: value for key, value in tuned.metrics.items() if re.fullmatch(r"test/\w*accuracy", key)}
-            run = replace(run, metrics=run.metrics | accuracies)
-        write_results(run, job.config, job.data)
+        with claimed(job.folder, job.config), logging_to(job) as loggers:
+            run = fit_and_score(job, loggers)
+            if "finetune_data" in config:
+                tuned = _run_stage(
+                    _finetuning(job.config) | {"pretrained": str(run.checkpoint)}, job.folder / "finetune"
+                )
+                scores = {key: value for key, value in tuned.metrics.items() if re.fullmatch(r"test/\w*accuracy", key)}
+                run = replace(run, metrics=run.metrics | scores)
+                log_scores(loggers[1:], scores, 0)
+            write_results(run, job.config, job.data, loggers)
         return run
 
 
 def check_experiment(config: Config) -> Job:
     """Check all the stages before the first trains. Gives the first."""
+    if cluster.is_torchrun() and (_has_folds(config) or "finetune_data" in config):
+        raise InputError("Few-shot and ablation experiments have several stages. Start them without torchrun.")
     if _has_folds(config):
         folds = config["fewshot"]["folds"]
         require(type(folds) is int and folds > 0, "fewshot.folds", folds, "a whole number above 0")
-        return prepare(_fold(config, 0))
-    if "finetune_data" not in config:
-        return prepare(config)
+        # The folder's own last.ckpt is another fold's, with other data.
+        job = prepare(_fold(config, 0) | {"allow_changed_data": True})
+        return replace(job, config=job.config | {"allow_changed_data": config["allow_changed_data"]})
     job = prepare(config)
-    try:
-        prepare(_stage(_finetuning(config) | {"pretrained": None}, job.folder / "finetune"))
-    except InputError as error:
-        raise InputError(re.sub(r"(?<![\w/.-])(data|model|trainer)\.(?=\w)", r"finetune_\1.", str(error))) from error
+    if "finetune_data" in config:
+        try:
+            prepare(_stage(_finetuning(config) | {"pretrained": None}, job.folder / "finetune"))
+        except InputError as error:
+            raise InputError(
+                re.sub(r"(?<![\w/.-])(data|model|trainer)\.(?=\w)", r"finetune_\1.", str(error))
+            ) from error
     return job
 
 
@@ -65,7 +80,13 @@ def _finetuning(config: Config) -> Config:
         "data": config["finetune_data"],
         "model": config["finetune_model"],
         "trainer": config["trainer"] | config["finetune_trainer"],
+        "logger": _within(config["logger"], "finetune"),
     }
+
+
+def _within(logger: Config, stage: str) -> Config:
+    """A stage logs to its job's W&B run, under its own name."""
+    return logger | {"prefix": stage} if "id" in logger else logger
 
 
 def _has_folds(config: Config) -> bool:
@@ -78,19 +99,21 @@ def _fold(config: Config, fold: int) -> Config:
 
 def _run_folds(config: Config, folder: Path) -> Run:
     """Each fold is a run in a subfolder. The folder itself gets their mean scores and the last fold's checkpoint."""
-    write_config(folder, config)
-    scores: dict[str, list[float]] = {}
-    for fold in range(config["fewshot"]["folds"]):
-        run = _run_stage(_fold(config, fold), folder / f"fold_{fold}")
-        for key in sorted({"test/accuracy", "test/voted_accuracy"} & set(run.metrics)):
-            scores.setdefault(key, []).append(run.metrics[key])
-    metrics = {}
-    for key, values in scores.items():
-        metrics[key] = mean(values)
-        metrics |= {f"{key}_std": stdev(values)} if len(values) > 1 else {}
-        metrics |= {f"{key}/fold_{fold}": value for fold, value in enumerate(values)}
-    with atomic_write(folder / "last.ckpt") as partial:
-        shutil.copyfile(run.checkpoint, partial)
-    run = Run(run.model, metrics, folder / "last.ckpt", folder)
-    write_results(run, config, None)
+    with claimed(folder, config), open_loggers(config, folder, -1) as loggers:
+        scores: dict[str, list[float]] = {}
+        for fold in range(config["fewshot"]["folds"]):
+            stage = _fold(config, fold) | {"logger": _within(config["logger"], f"fold_{fold}")}
+            run = _run_stage(stage, folder / f"fold_{fold}")
+            for key in sorted({"test/accuracy", "test/voted_accuracy"} & set(run.metrics)):
+                scores.setdefault(key, []).append(run.metrics[key])
+        metrics = {}
+        for key, values in scores.items():
+            metrics[key] = mean(values)
+            metrics |= {f"{key}_std": stdev(values)} if len(values) > 1 else {}
+            metrics |= {f"{key}/fold_{fold}": value for fold, value in enumerate(values)}
+        with atomic_write(folder / "last.ckpt") as partial:
+            shutil.copyfile(run.checkpoint, partial)
+        log_scores(loggers[1:], metrics, 0)
+        run = Run(run.model, metrics, folder / "last.ckpt", folder)
+        write_results(run, config, None)
     return run

@@ -1,21 +1,48 @@
-"""The run's logs: always CSV, and Weights & Biases on request."""
+"""The loggers that a run has besides its own log: Weights & Biases, or any of Lightning's."""
 
-import csv
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+import numpy as np
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from pointurrl.errors import InputError, require_choice
-from pointurrl.training.arguments import target_of
+from pointurrl.plots import Gallery
+from pointurrl.training.arguments import construct_foreign, target_of
+from pointurrl.training.history import History
 
 
-def check_logger(settings: dict[str, Any]) -> None:
-    """Refuse now what would fail, or wait at a prompt, after the data has loaded."""
-    if not issubclass(target_of("logger", settings, Logger), WandbLogger):
-        return
+class WeightsAndBiases(WandbLogger):
+    """Leaves out the steps that a resumed run repeats: it has sent them, and W&B cannot take a row back."""
+
+    LOGGER_JOIN_CHAR = "/"
+    last_sent = -1
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if step is None or step > self.last_sent or any(key.startswith("test/") for key in metrics):
+            super().log_metrics(metrics, step)
+
+    def log_pictures(self, pictures: Mapping[str, Path], galleries: Mapping[str, Gallery]) -> None:
+        import wandb
+
+        media: dict[str, Any] = {f"pictures/{name}": wandb.Image(str(path)) for name, path in pictures.items()}
+        for name, gallery in galleries.items():
+            media[f"clouds/{name}"] = [
+                # W&B shows z up.
+                wandb.Object3D(np.hstack([xyz[:, [2, 0, 1]], colors]), caption=f"{title}: {caption}")
+                for title, row in gallery.upright()
+                for caption, (xyz, colors) in row.items()
+            ]
+        self.experiment.log({"/".join(filter(None, (self._prefix, key))): value for key, value in media.items()})
+
+
+def checked_logger_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The section with a W&B run's id decided. Refuses now what would fail, or prompt, after the data has loaded."""
+    if not issubclass(target_of("logger", settings, Logger), WeightsAndBiases):
+        return settings
     require_choice("logger.mode", settings["mode"], ("online", "offline", "disabled"))
     if settings["mode"] == "online":
         import wandb
@@ -24,38 +51,28 @@ def check_logger(settings: dict[str, Any]) -> None:
             raise InputError(
                 "logger=wandb needs a key. Run `wandb login`, set WANDB_API_KEY or add logger.mode=offline."
             )
+    return settings | {"id": str(settings["id"] or secrets.token_hex(6))}
 
 
 @contextmanager
-def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]:
-    # Each resume gets a version of its own: CSVLogger deletes a log that it finds.
-    loggers: list[Logger] = [CSVLogger(folder, name="logs")]
-    settings = {key: value for key, value in config["logger"].items() if key != "_target_"}
-    target = target_of("logger", config["logger"], Logger)
-    if not issubclass(target, WandbLogger):
-        yield loggers if target is Logger else [*loggers, target(**settings)]
+def open_loggers(config: dict[str, Any], folder: Path, last_logged: int) -> Iterator[list[Logger]]:
+    """The run's `History`, then any other. `last_logged` is the latest step of an earlier attempt."""
+    settings, target = config["logger"], target_of("logger", config["logger"], Logger)
+    if not issubclass(target, WeightsAndBiases):
+        yield [History(folder), *([] if target is Logger else [construct_foreign("logger", settings, Logger)])]
         return
     import wandb
 
-    theirs = wandb.run
-    status = 1
+    theirs, status = wandb.run, 1
     try:
-        settings["name"] = settings["name"] or folder.name
-        yield [*loggers, target(**settings, save_dir=folder, config=config)]
+        # Offline there is nothing to resume: each attempt writes its own files under the one id, and syncing joins them.
+        own = {"name": settings["name"] or folder.name, "resume": "allow" if settings["mode"] == "online" else None}
+        logger = construct_foreign("logger", settings, WeightsAndBiases, save_dir=folder, config=config, **own)
+        logger.last_sent = last_logged
+        logger.experiment  # noqa: B018  Opened now, so that the job's stages and ranks join it.
+        yield [History(folder), logger]
         status = 0
     finally:
         # WandbLogger adopts any run that is still open, which would merge a sweep's jobs.
         if wandb.run is not theirs:
             wandb.finish(exit_code=status)
-
-
-def read_history(folder: Path) -> dict[str, dict[int, float]]:
-    """Each logged value by step. Where a resume repeated a step, the later row counts."""
-    history: dict[str, dict[int, float]] = {}
-    for path in sorted(folder.glob("logs/version_*/metrics.csv"), key=lambda path: int(path.parent.name[8:])):
-        with path.open(newline="") as file:
-            for row in csv.DictReader(file):
-                for key, value in row.items():
-                    if value and key not in ("step", "epoch"):
-                        history.setdefault(key, {})[int(row["step"])] = float(value)
-    return history

@@ -1,60 +1,48 @@
-"""What a finished run leaves for people: metrics.json, pictures and report.html."""
+"""What a finished run leaves for people: pictures, report.html and metrics.json."""
 
-import json
+from collections.abc import Sequence
 
-import numpy as np
-import torch
-from matplotlib.figure import Figure
+from lightning.pytorch.loggers import Logger
 
 from pointurrl import plots
-from pointurrl.data import ObjectDataModule, PointDataModule
+from pointurrl.data import PointDataModule
 from pointurrl.io import write_bytes, write_csv, write_text
-from pointurrl.models import Classifier, Pretrainer
 from pointurrl.training.config import Config
+from pointurrl.training.folder import write_json
+from pointurrl.training.history import read_history
 from pointurrl.training.job import Run
-from pointurrl.training.loggers import read_history
+from pointurrl.training.loggers import WeightsAndBiases
+from pointurrl.training.pictures import Pictures, draw
 
 _HEADINGS = {
     "curves": "Training",
     "reconstruction": "Masked-patch reconstruction",
+    "completion": "Completion",
+    "classification": "Test shapes",
+    "segmentation": "Segmentation",
     "confusion_matrix": "Confusion matrix",
-    "tsne": "t-SNE of the test shapes",
+    "tsne": "Embedding map (t-SNE of the test shapes)",
 }
-_PICTURED_SHAPES = 8
 
 
-def write_results(run: Run, config: Config, data: PointDataModule | None) -> None:
+def write_results(run: Run, config: Config, data: PointDataModule | None, loggers: Sequence[Logger] = ()) -> None:
     """Without `data`, only the scores are written: they are not those of `run.model` alone."""
-    write_text(run.folder / "metrics.json", json.dumps(run.metrics, indent=2) + "\n")
-    model, figures = run.model, {}
+    is_scored = data is not None and any(key.startswith("test/") for key in run.metrics)
+    figures, galleries = draw(run.model, data) if data is not None and is_scored else Pictures({}, {})
     history = read_history(run.folder)
     if courses := {key: values for key, values in history.items() if len(values) > 1 and not key.startswith("test/")}:
-        figures["curves"] = plots.curves(courses)
-    if data is not None and any(key.startswith("test/") for key in run.metrics):
-        if isinstance(model, Pretrainer) and isinstance(data, ObjectDataModule):
-            figures["reconstruction"] = _reconstructions(model, data)
-        if model.confusion is not None:
-            names, counts = model.class_names or range(len(model.confusion)), model.confusion.numpy()
-            figures["confusion_matrix"] = plots.confusion_matrix(counts, list(map(str, names)))
-            rows = [[name, *row] for name, row in zip(names, counts.tolist(), strict=True)]
-            write_csv(run.folder / "confusion_matrix.csv", [["true / predicted", *names], *rows])
-        if isinstance(model, Classifier) and sum(map(len, model.scored_labels)) > 3:
-            features, labels = (torch.cat(part).numpy() for part in (model.scored_features, model.scored_labels))
-            figures["tsne"] = plots.tsne(features, labels, data.class_names)
-    pictures = {}
-    for name, figure in figures.items():
-        pictures[_HEADINGS[name]] = plots.png(figure)
-        write_bytes(run.folder / f"{name}.png", pictures[_HEADINGS[name]])
-    write_text(run.folder / "report.html", plots.report(run.folder.name, config, run.metrics, pictures))
-
-
-def _reconstructions(model: Pretrainer, data: ObjectDataModule) -> Figure:
-    """The first test shape of each of the commonest classes."""
-    test = data.splits["test"]
-    labels, firsts, counts = np.unique(test.labels, return_index=True, return_counts=True)
-    chosen = np.argsort(-counts, kind="stable")[:_PICTURED_SHAPES]
-    results = model.reconstruct(
-        [test.store[test.indices[firsts[i]]].points for i in chosen], model.eval_mask_ratio, up="y"
-    )
-    assert isinstance(results, list)
-    return plots.reconstructions(results, [data.class_names[labels[i]] for i in chosen])
+        figures = {"curves": plots.curves(courses)} | figures
+    if "confusion_matrix" in figures:
+        names = run.model.label_names
+        rows = [[name, *row] for name, row in zip(names, run.model.confusion.tolist(), strict=True)]
+        write_csv(run.folder / "confusion_matrix.csv", [["true / predicted", *names], *rows])
+    pictures = {name: plots.png(figure) for name, figure in figures.items()}
+    for name, picture in pictures.items():
+        write_bytes(run.folder / f"{name}.png", picture)
+    flat = {_HEADINGS[name]: picture for name, picture in pictures.items() if name not in galleries}
+    turning = {_HEADINGS[name]: gallery for name, gallery in galleries.items()}
+    write_text(run.folder / "report.html", plots.report(run.folder.name, config, run.metrics, flat, turning))
+    for logger in loggers:
+        if isinstance(logger, WeightsAndBiases):
+            logger.log_pictures({name: run.folder / f"{name}.png" for name in pictures if name != "curves"}, galleries)
+    write_json(run.folder / "metrics.json", run.metrics)  # Last: it is what marks a run as finished.

@@ -39,7 +39,7 @@ class LinearProbe(Callback):
         due = period > 0 and (
             (trainer.current_epoch + 1) % period == 0 or trainer.current_epoch + 1 == trainer.max_epochs
         )
-        if not (due and trainer.is_global_zero and isinstance(data, ObjectDataModule)):
+        if not (due and trainer.is_global_zero and isinstance(data, ObjectDataModule) and data.class_names):
             return
         fitted, scored = data.splits["train"], data.splits.get("val")
         if scored is None:
@@ -49,7 +49,7 @@ class LinearProbe(Callback):
 
     def on_test_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
         data = getattr(trainer, "datamodule", None)
-        if isinstance(data, ObjectDataModule):
+        if isinstance(data, ObjectDataModule) and data.class_names:
             self._probe("test", model, data, data.splits["train"], data.splits["test"], trainer.limit_test_batches)
 
     def _probe(

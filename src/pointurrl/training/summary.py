@@ -2,20 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, stdev
-from typing import Any
 
 import yaml
 
 from pointurrl import plots
 from pointurrl.errors import InputError, reading
 from pointurrl.io import write_bytes, write_csv, write_text
-from pointurrl.training import NOT_SCORES
+from pointurrl.training import NOT_SCORES, flattened
 
-_NOT_SETTINGS = ("seed", "output_dir", "resume", "logger.", "cells.")
+_NOT_SETTINGS = ("seed", "output_dir", "resume", "request", "logger.", "cells.")
 
 
 @dataclass(frozen=True)
@@ -62,28 +60,20 @@ def summarize(folder: str | Path) -> str:
     return markdown
 
 
-def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif not f"{prefix}{key}".startswith(_NOT_SETTINGS):
-            # 0 and 0.0 are one setting.
-            yield f"{prefix}{key}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
 def _rows(jobs: list[Path]) -> list[Row]:
     configs, scores = [], []
     for job in jobs:
         with reading(job / "config.yaml", "a run's settings"):
-            configs.append(dict(_flat(yaml.safe_load((job / "config.yaml").read_bytes()))))
+            settings = flattened(yaml.safe_load((job / "config.yaml").read_bytes()))
+            configs.append({key: value for key, value in settings if not key.startswith(_NOT_SETTINGS)})
         with reading(job / "metrics.json", "a run's scores"):
             scores.append({key: float(value) for key, value in json.loads((job / "metrics.json").read_bytes()).items()})
     names = sorted({name for config in configs for name in config})
     varied = [name for name in names if len({config.get(name) for config in configs}) > 1]
     rows: dict[tuple[str, ...], Row] = {}
     for config, metrics in zip(configs, scores, strict=True):
-        settings = {name: config.get(name, "") for name in varied}
-        rows.setdefault(tuple(settings.values()), Row(settings, [])).runs.append(metrics)
+        own = {name: config.get(name, "") for name in varied}
+        rows.setdefault(tuple(own.values()), Row(own, [])).runs.append(metrics)
     return [rows[values] for values in sorted(rows, key=lambda values: list(map(_in_order, values)))]
 
 

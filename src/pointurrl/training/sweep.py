@@ -1,7 +1,9 @@
 """Several runs from one command, through Hydra's sweeper and launcher."""
 
 import re
+import shlex
 import sys
+import traceback
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,10 +17,25 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override, ValueType
 from omegaconf import DictConfig
 
-from pointurrl.errors import InputError
-from pointurrl.training.config import Config, as_words, composed, load_config, new_folder, parse, plain, quoted
+from pointurrl.errors import InputError, first_line
+from pointurrl.io import write_text
+from pointurrl.training import cluster
+from pointurrl.training.config import (
+    Config,
+    as_words,
+    composed,
+    continued,
+    load_config,
+    new_folder,
+    parse,
+    plain,
+    quoted,
+    with_request,
+)
 from pointurrl.training.experiments import check_experiment
 from pointurrl.training.trainer import quiet_lightning
+
+_FAILURE = "error.txt"
 
 
 def run_hydra(arguments: Sequence[str], task: Callable[[DictConfig], object] = lambda config: None) -> None:
@@ -30,9 +47,13 @@ def run_hydra(arguments: Sequence[str], task: Callable[[DictConfig], object] = l
 def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
     """Call `job` with each combination of the values in `words`, once all have passed their checks.
 
+    In a folder that holds an earlier attempt at the same sweep, only what is missing is done.
+
     Returns:
         The folder that holds one run folder per job.
     """
+    if cluster.is_torchrun():
+        raise InputError("A sweep starts its own jobs. Leave torchrun out, and see hydra/launcher=submitit_slurm.")
     overrides = parse([*words, *_table_cells(parse(words, sweep=True))], sweep=True)
     fixed = as_words(override for override in overrides if not override.is_sweep_override())
     axes = {}
@@ -55,12 +76,27 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
     names = [_job_name(job_words, named) for job_words in jobs]
     if len(set(names)) < len(names):
         raise InputError(f"Two jobs would share the folder {max(names, key=names.count)}. List each value once.")
+    is_local = first.hydra.runtime.choices["hydra/launcher"] == "basic"
     with quiet_lightning():
         for job_words, name in zip(jobs, names, strict=True):
-            check_experiment(load_config(job_words) | {"output_dir": str(folder / name)})
+            config = continued(load_config(job_words) | {"output_dir": str(folder / name)})
+            # A cluster's login node lacks the jobs' GPUs.
+            here = {} if is_local else {"accelerator": "cpu", "devices": 1, "precision": "32"}
+            if not _is_finished(folder / name) and not config["resume"]:
+                check_experiment(config | {"trainer": config["trainer"] | here})
     arguments = [word for word in as_words(overrides) if not word.startswith("output_dir=")]
-    run_hydra(["--multirun", *arguments, f"output_dir={quoted(folder)}"], partial(_run, job, named))
+    run_hydra(["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run, job, named))
+    if failed := [name for name in names if (folder / name / _FAILURE).exists()]:
+        causes = "".join(f"\n  {name}: {(folder / name / _FAILURE).read_text().splitlines()[0]}" for name in failed)
+        raise InputError(
+            f"{len(failed)} of {len(names)} jobs failed, each with its {_FAILURE}:{causes}\n"
+            f"To finish only those, run the same command with output_dir={shlex.quote(str(folder))}"
+        )
     return folder
+
+
+def _is_finished(folder: Path) -> bool:
+    return (folder / "metrics.json").exists()
 
 
 def _table_cells(overrides: list[Override]) -> list[str]:
@@ -81,5 +117,18 @@ def _job_name(words: Sequence[str], named: Sequence[str]) -> str:
 
 
 def _run(job: Callable[[Config], object], named: Sequence[str], config: DictConfig) -> None:
-    name = _job_name(HydraConfig.get().overrides.task, named)
-    job(plain(config) | {"output_dir": str(Path(config.output_dir, name))})
+    """Begin the job, go on with it or leave it be. Its failure is noted in its folder, and stops no other."""
+    folder = Path(config.output_dir, _job_name(HydraConfig.get().overrides.task, named))
+    (folder / _FAILURE).unlink(missing_ok=True)
+    if _is_finished(folder):
+        print(f"{folder.name} is finished.")
+        return
+    settings = with_request(plain(config)) | {"output_dir": str(folder)}
+    if "group" in settings["logger"]:
+        settings["logger"]["group"] = settings["logger"]["group"] or folder.parent.name
+    try:
+        job(continued(settings))
+    except Exception as error:
+        print(f"{folder.name} failed: {first_line(error)}", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(folder / _FAILURE, f"{first_line(error)}\n\n{traceback.format_exc()}")

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, first_line, require, require_choice
+from pointurrl.training import cluster
 from pointurrl.training.arguments import check_type, parameters_of
 
 _PRECISIONS = {
@@ -52,13 +54,15 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
             check_type(f"trainer.{key}", value, parameters[key])
     require(settings["max_steps"] != 0, "trainer.max_steps", 0, "above 0, or -1 for no limit")
     require_choice("trainer.strategy", settings["strategy"], ("auto", "ddp", "ddp_spawn"))
-    for key in {"num_nodes", "fast_dev_run", "callbacks", "logger", "enable_checkpointing", "plugins"} & set(settings):
+    if "num_nodes" in settings and not cluster.is_torchrun():
+        raise InputError("trainer.num_nodes is not set here. Start the run on each machine with torchrun --nnodes.")
+    for key in {"fast_dev_run", "callbacks", "logger", "enable_checkpointing", "plugins"} & set(settings):
         raise InputError(f"trainer.{key} is not supported by pointurrl-train. Use a lightning.Trainer from Python.")
     precision = str(settings["precision"])
     require_choice("trainer.precision", precision, ("auto", *_PRECISIONS))
     settings = settings | {"precision": _PRECISIONS.get(precision) or default_precision(settings["accelerator"])}
     # Lightning's messages do not always name the argument, so it is given them one more at a time.
-    accepted: dict[str, Any] = {"devices": 1, "logger": False}
+    accepted: dict[str, Any] = {"devices": 1, "logger": False, "plugins": [LightningEnvironment()]}
     for key, value in settings.items():
         accepted[key] = value
         try:
@@ -70,7 +74,7 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def check_limits(settings: dict[str, Any], data: PointDataModule) -> None:
     """A fraction that comes to less than a batch would stop Lightning only when its turn came."""
-    for split in data.splits:
+    for split in filter(lambda split: len(data.splits[split]), data.splits):
         key, batches = f"limit_{split}_batches", len(getattr(data, f"{split}_dataloader")())
         is_enough = settings[key] * batches >= 1 or (settings[key] == 0 and split != "train")
         require(is_enough, f"trainer.{key}", settings[key], f"at least one of the {batches} batches")
@@ -80,24 +84,33 @@ class _ProgressBar(TQDMProgressBar):
     def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {key: value for key, value in super().get_metrics(*args, **kwargs).items() if key != "v_num"}
 
+    def on_train_start(self, *args: Any) -> None:
+        super().on_train_start(*args)
+        self.on_train_epoch_start(self.trainer)  # Lightning leaves that out for an epoch that is resumed.
 
-def make_trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
-    if settings["enable_progress_bar"]:
-        callbacks = [*callbacks, _ProgressBar()]
+
+def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
+    bar = [_ProgressBar()] if settings["enable_progress_bar"] else []
     defaults = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
-    arguments: dict[str, Any] = defaults | settings | options
-    arguments["strategy"] = "auto"
-    if Trainer(**arguments).world_size > 1:
-        # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
-        arguments["strategy"] = "ddp_spawn"
-    return Trainer(callbacks=callbacks, **arguments)
+    return Trainer(callbacks=[*bar, *callbacks], **defaults | settings | options)
+
+
+def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: list[Any], **options: Any) -> Trainer:
+    """The environment is always named: in a SLURM job Lightning would choose its own ranks, requeueing and checkpoint."""
+    if cluster.is_torchrun():
+        placed = {"strategy": "ddp", "plugins": [*plugins, TorchElasticEnvironment()], **cluster.torchrun_layout()}
+        return _trainer(settings, callbacks, **placed, **options)
+    is_parallel = _trainer(settings, [], strategy="auto", plugins=[LightningEnvironment()]).world_size > 1
+    # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
+    strategy = "ddp_spawn" if is_parallel else "auto"
+    return _trainer(settings, callbacks, strategy=strategy, plugins=[*plugins, LightningEnvironment()], **options)
 
 
 def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
-    """One device, since several would pad the split and count some shapes twice. float32, as `embed` and `predict`."""
+    """One device, since several would pad the split and count some shapes twice. float32, for scores that repeat."""
     devices = settings["devices"][:1] if isinstance(settings["devices"], list) else 1
-    single = {"devices": devices, "precision": "32-true"}
-    return make_trainer(settings | single, callbacks)
+    single = {"devices": devices, "num_nodes": 1, "strategy": "auto", "plugins": [LightningEnvironment()]}
+    return _trainer(settings, callbacks, precision="32-true", **single)
 
 
 @contextmanager
@@ -111,6 +124,8 @@ def quiet_lightning() -> Iterator[None]:
             "smaller than the logging interval",
             "in eval mode at the start of training",  # A frozen encoder is.
             "The dirpath has changed",  # SaveBest sees to a moved folder.
+            "your dataloader is not resumable",  # Its sampler is.
+            "There is a wandb run already in progress",  # The job's own, which a stage joins.
             "exists and is not empty",
             "Total length of .* across ranks is zero",
             "isinstance.treespec, LeafSpec",

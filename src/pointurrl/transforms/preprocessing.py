@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from pointurrl import ops
 from pointurrl.errors import InputError, require_choice, require_positive
+from pointurrl.io.meshes import ORDERING_DIRECTION
 
 UpAxis = Literal["x", "y", "z"]
 
@@ -19,8 +21,8 @@ _TO_Y_UP = {
     "y": np.eye(3),
     "z": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
 }
-# Irrational proportions, so that even the points of a grid or of a symmetric shape differ along it.
-_ORDERING_DIRECTION = np.sqrt([2.0, 3.0, 5.0])
+# Rows worked on at once, so that a large cloud's intermediate values stay in the CPU's cache.
+_BLOCK = 2**14
 # FPS chooses among at most this many times the points it keeps: Point-MAE's 1,024 of 8,192.
 _FPS_CANDIDATES = 8
 # In training, FPS keeps this many times too many and chance drops the excess: Point-MAE's 1,200 for 1,024.
@@ -76,7 +78,7 @@ class Preprocessing:
         xyz, colors = cloud[:, :3], cloud[:, 3:]
         if colors.size and (colors.min() < 0 or colors.max() > 255):
             raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
-        if (xyz == xyz[:1]).all():
+        if (xyz[-1:] == xyz[:1]).all() and (xyz == xyz[:1]).all():
             raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
         if self.block_size is not None:
             low, high = xyz.min(axis=0).astype(np.float64), xyz.max(axis=0)
@@ -85,8 +87,15 @@ class Preprocessing:
         if not self.normalize:
             return Frame(np.zeros(3), 1.0, self.up_axis)
         center = xyz.mean(axis=0, dtype=np.float64)
-        offsets = xyz - center
-        return Frame(center, float(np.sqrt(np.einsum("ij,ij->i", offsets, offsets).max())), self.up_axis)
+        blocks = (xyz[start : start + _BLOCK] - center for start in range(0, len(xyz), _BLOCK))
+        return Frame(center, max(np.einsum("ij,ij->i", block, block).max() for block in blocks) ** 0.5, self.up_axis)
+
+    def candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
+        """Those points of an input (N, 3 + colours) that `sample` could take, in the model's frame."""
+        count = self.num_points * (_FPS_CANDIDATES if self.sampling == "fps" else 1)
+        if len(cloud) > count:
+            cloud = cloud[even_sample(cloud[:, :3], count, frame.up_axis)]
+        return frame.to_model(cloud)
 
     def draw(self, clouds: Sequence[np.ndarray], rng: np.random.Generator | None = None) -> list[np.ndarray]:
         """Equally many indices into each cloud (N, 3); a cloud with too few points repeats them.
@@ -116,7 +125,28 @@ class Preprocessing:
 
 
 def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.ndarray:
-    if rng is not None:
-        return rng.choice(len(xyz), count, replace=False)
-    # Evenly spaced ranks along one direction: a fair sample, and it begins with an outermost point for FPS.
-    return np.argsort(xyz @ _ORDERING_DIRECTION)[np.arange(count) * len(xyz) // count]
+    return even_sample(xyz, count) if rng is None else rng.choice(len(xyz), count, replace=False)
+
+
+def even_sample(xyz: np.ndarray, count: int, up_axis: UpAxis = "y") -> np.ndarray:
+    """The rows at `count` evenly spaced ranks along one direction.
+
+    It is a fair sample that no order, scale or offset changes, and it begins with an outermost point for FPS.
+    """
+    along, ranks = xyz @ (_TO_Y_UP[up_axis] @ ORDERING_DIRECTION), np.arange(count) * len(xyz) // count
+    if len(xyz) <= _BLOCK:
+        return along.argsort()[ranks]
+    # Sorting is several times faster than argsort, so each row's number rides in the low bits of its value.
+    keys, row_bits = (along - along.min()).view(np.int64), (1 << len(xyz).bit_length()) - 1
+    keys &= ~row_bits
+    keys |= np.arange(len(xyz), dtype=np.int32)
+    keys.sort()
+    chosen = keys[ranks] & row_bits
+    # Where the bits that are left cannot tell rows apart, their whole values do.
+    firsts, ends = keys.searchsorted(keys[ranks] & ~row_bits), keys.searchsorted(keys[ranks] | row_bits, "right")
+    tied = np.flatnonzero(ends - firsts > 1)
+    for first, positions in groupby(tied, key=firsts.__getitem__):
+        some = list(positions)
+        rows = keys[first : ends[some[0]]] & row_bits
+        chosen[some] = rows[along[rows].argsort()[ranks[some] - first]]
+    return chosen

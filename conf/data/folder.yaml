@@ -1,0 +1,11 @@
+defaults: [_objects]
+_target_: pointurrl.data.FolderDataModule
+batch_size: 16
+test_fraction: 0.2 # Of each class, where there is no test folder.
+split: null # An earlier run's split.json.
+up_axis: null # x, y or z. By default y for objects and z for scenes.
+block_size: null # A width, in the files' unit, makes them scenes that are seen in columns.
+color: false
+label_field: null # For segmentation. By default a side file, or a field such as label.
+balance: 0.0 # An epoch repeats each file (largest class / its class) to this power times.
+skip_unreadable: false

@@ -1,0 +1,8 @@
+# @package _global_
+# A few hundred of your own files, on a laptop.
+defaults:
+  - override /data: folder
+  - override /encoder: tiny
+  - override /recipe: tuned
+trainer:
+  max_epochs: 60

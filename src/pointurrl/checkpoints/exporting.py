@@ -1,0 +1,90 @@
+"""A model as one file for others: weights alone, or an ONNX graph."""
+
+import json
+import logging
+import warnings
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pointurrl.checkpoints.loading import SAFETENSORS_KEY, as_model, source_files
+from pointurrl.errors import needing
+from pointurrl.io.outputs import MARK, check_output, writing
+from pointurrl.models import PointModel
+
+
+def export(model: PointModel | str | Path, output: str | Path, *, overwrite: bool = False) -> Path:
+    """Write a model, or that of a checkpoint, as a .safetensors file that `load` opens or as an .onnx graph."""
+    output = check_output(output, (".onnx", ".safetensors"), source_files(model), overwrite)
+    write = _write_onnx if output.suffix.lower() == ".onnx" else _write_safetensors
+    write(as_model(model), output)
+    return output
+
+
+def _description(model: PointModel) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    model.on_save_checkpoint(stored)
+    return stored
+
+
+def _write_safetensors(model: PointModel, path: Path) -> None:
+    """Without the optimiser, the run's settings and file names, or the momentum encoder and its queue."""
+    from safetensors.torch import save
+
+    stored = _description(model)
+    if "contrastive_weight" in stored["hyper_parameters"]:
+        stored["hyper_parameters"]["contrastive_weight"] = 0.0
+    weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items() if not name.startswith("moco.")}
+    with writing(path) as partial:
+        partial.write_bytes(save(weights, {SAFETENSORS_KEY: json.dumps({MARK: True} | stored)}))
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: PointModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.model.exported_outputs(*inputs).values())
+
+
+def _write_onnx(model: PointModel, path: Path) -> None:
+    with needing("onnx", f"Writing {path}"):
+        import onnx
+        import onnxscript  # noqa: F401  PyTorch's exporter runs on it.
+
+    encoder, auto = model.encoder, torch.export.Dim.AUTO
+    graph = _Graph(model if model.device.type == "cpu" else deepcopy(model).cpu())
+    # Sizes that no layer has, so that the tracer cannot take one for another.
+    inputs = {"points": torch.linspace(0, 1, 7 * 8191 * (3 + encoder.num_features)).view(7, 8191, -1).sin()}
+    if hasattr(model, "category_names"):
+        inputs["categories"] = torch.zeros(7, dtype=torch.long)
+    free = tuple({0: "batch", 1: "points"} if name == "points" else {0: auto} for name in inputs)
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    with graph.model.evaluating(), warnings.catch_warnings(action="ignore"):
+        logger.setLevel(logging.ERROR)  # It lists the operators of packages that are not installed.
+        try:
+            program = torch.onnx.export(
+                graph.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=list(graph.model.exported_outputs(*(value[:1] for value in inputs.values()))),
+                dynamic_shapes=(free,),
+                opset_version=18,
+                verbose=False,
+            )
+        finally:
+            logger.setLevel(level)
+    assert program is not None
+    proto = program.model_proto
+    proto.producer_name = MARK
+    for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph):
+        del part.metadata_props[:]  # The tracer's stack traces, with this machine's paths.
+    description = _description(model)["pointurrl"] | {"min_points": encoder.min_points}
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in description.items()})
+    with writing(path) as partial:
+        partial.write_bytes(proto.SerializeToString())

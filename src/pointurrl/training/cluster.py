@@ -1,0 +1,22 @@
+"""This process's place among those that torchrun has started, and whether a scheduler has started it again."""
+
+from os import environ
+
+
+def is_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in environ and int(environ["WORLD_SIZE"]) > 1
+
+
+def is_first_rank() -> bool:
+    """Only the first writes to the run's folder and scores the model."""
+    return not is_torchrun() or environ["RANK"] == "0"
+
+
+def torchrun_layout() -> dict[str, int]:
+    """The Trainer's `devices` and `num_nodes`."""
+    devices = int(environ["LOCAL_WORLD_SIZE"])
+    return {"devices": devices, "num_nodes": int(environ["WORLD_SIZE"]) // devices}
+
+
+def is_restart() -> bool:
+    return any(environ.get(f"{launcher}_RESTART_COUNT", "0") != "0" for launcher in ("TORCHELASTIC", "SLURM"))

@@ -1,0 +1,113 @@
+"""Work that makes one cloud of each file: reconstruction, completion, and the placing of such outputs."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointurrl.checkpoints.loading import as_model, source_files
+from pointurrl.errors import InputError, require
+from pointurrl.io import write_points
+from pointurrl.io.cloud import COLORS
+from pointurrl.io.outputs import check_output, identities
+from pointurrl.io.writers import CLOUD_SUFFIXES, LAS_SUFFIXES
+from pointurrl.models import Completer, PointModel, Pretrainer
+from pointurrl.models.inputs import Placed
+from pointurrl.plots.colors import GIVEN, PREDICTED
+from pointurrl.transforms import UpAxis
+from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
+
+
+def plan_outputs(
+    files: Sequence[Path], output: str | Path, model: PointModel | str | Path, overwrite: bool, keeps_las: bool = False
+) -> dict[Path, Path]:
+    """Where each file's result goes: to `output` if that has a suffix, and else into that folder, in the same tree.
+
+    Args:
+        keeps_las: The result of a LAS file can be a copy of it.
+    """
+    output, inputs = Path(output).expanduser(), identities([*files, *source_files(model)])
+    is_las = {path: keeps_las and path.suffix.lower() in LAS_SUFFIXES for path in files}
+    if output.suffix[1:2].isalpha() and not output.is_dir():
+        if len(files) > 1:
+            raise InputError(f"There are {len(files)} inputs, so the output must be a folder, not the file {output}.")
+        planned = {files[0]: output}
+    else:
+        top = os.path.commonpath([os.path.abspath(path.parent) for path in files])  # noqa: PTH100  Links stay.
+        below = {path: output / os.path.relpath(path, top) for path in files}
+        planned = {path: name if is_las[path] else name.with_suffix(".ply") for path, name in below.items()}
+        uses = Counter(str(name).lower() for name in planned.values())
+        planned |= {path: Path(f"{below[path]}.ply") for path, name in planned.items() if uses[str(name).lower()] > 1}
+    return {
+        path: check_output(name, CLOUD_SUFFIXES + LAS_SUFFIXES * is_las[path], inputs, overwrite)
+        for path, name in planned.items()
+    }
+
+
+def _write_each(
+    sources: Sources,
+    model: PointModel | str | Path,
+    output: str | Path,
+    task: type[PointModel],
+    make: Callable[[Any, Placed], Any],
+    up: UpAxis | None,
+    device: str | None,
+    overwrite: bool,
+) -> Outcome:
+    files, outcome = list_inputs(sources, output), Outcome()
+    planned, network = plan_outputs(files, output, model, overwrite), as_model(model, device)
+    if not isinstance(network, task):
+        experiment = "complete_folder" if task is Completer else "pretrain_folder"
+        raise InputError(
+            f"The model is a {type(network).__name__}, and this needs a {task.__name__}. "
+            f"Train one with: pointurrl-train experiment={experiment} data.root=FOLDER"
+        )
+    checks = [network.check_partial] if isinstance(network, Completer) else []
+    for cloud, placed in readable(network, files, up, outcome, "Predicting", *checks):
+        result = make(network, placed)
+        colors = np.where(result.is_predicted[:, None], PREDICTED, GIVEN)
+        fields = dict(zip(COLORS, colors.T, strict=True)) | {"predicted": result.is_predicted.astype(np.uint8)}
+        write_points(planned[cloud.path], result.points, fields)
+        outcome.written.append(planned[cloud.path])
+    return outcome
+
+
+def reconstruct(
+    sources: Sources,
+    model: PointModel | str | Path,
+    output: str | Path,
+    *,
+    mask_ratio: float = 0.6,
+    seed: int = 0,
+    up: UpAxis | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    """Write each file's visible and rebuilt patches, marked by the field `predicted` and by colour."""
+    require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
+
+    def make(network: Pretrainer, placed: Placed) -> Any:
+        return network.reconstruct(placed, mask_ratio, seed=seed)
+
+    return _write_each(sources, model, output, Pretrainer, make, up, device, overwrite)
+
+
+def complete(
+    sources: Sources,
+    model: PointModel | str | Path,
+    output: str | Path,
+    *,
+    num_points: int | None = None,
+    up: UpAxis | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    """Write each file's given and predicted points, marked by the field `predicted` and by colour."""
+
+    def make(network: Completer, placed: Placed) -> Any:
+        return network.completions(placed, num_points)[0]
+
+    return _write_each(sources, model, output, Completer, make, up, device, overwrite)
