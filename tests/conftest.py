@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from support import STORED
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,3 +41,9 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """The path of a very small checkpoint of a task, trained on generated shapes."""
+    return lambda task: STORED / f"{task}.ckpt"

@@ -7,14 +7,19 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 from lightning.pytorch import Trainer
 
+from pointurrl.cli.main import main
 from pointurrl.data import SyntheticDataModule
 from pointurrl.data.shapes import CLASS_NAMES, generate_shape
 
 REPOSITORY = Path(__file__).parents[1]
+STORED = REPOSITORY / "tests/stored"
+TASKS = ("pretrainer", "classifier", "part_segmenter", "semantic_segmenter", "completer")
 ENCODER = {"width": 16, "depth": 2, "heads": 2, "embedder_width": 8, "num_patches": 16, "patch_size": 8}
 # Any experiment, shrunk to a second.
 SMALL = [
@@ -80,3 +85,10 @@ def command(name, *arguments, **options):
     """Run an installed command as a user would."""
     program = Path(sys.executable).with_name(name)
     return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def run_main(*words):
+    """Run the `pointurrl` command in this process, which saves its start-up. Gives its exit status."""
+    with patch.object(sys, "argv", ["pointurrl", *map(str, words)]), pytest.raises(SystemExit) as stop:
+        main()
+    return stop.value.code

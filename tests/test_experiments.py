@@ -6,6 +6,7 @@ from statistics import mean, stdev
 import layouts
 import numpy as np
 import pytest
+import scans
 import torch
 import yaml
 from lightning.pytorch import Callback
@@ -14,14 +15,14 @@ from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError, plots
-from pointurrl.training import config, summarize
-from pointurrl.training.loggers import read_history
+from pointurrl.training import config, read_history, summarize
 from pointurrl.training.sweep import sweep
 
 GENERATED = ["data.num_train=48", "data.num_test=16"]
 FINETUNE_GENERATED = ["finetune_data=synthetic", "finetune_data.num_train=48", "finetune_data.num_test=16"]
 FEW = ["fewshot.ways=2", "fewshot.shots=3", "fewshot.queries=2", "fewshot.folds=3"]
 PRETRAINING, ACCURACY = ["test/patch_chamfer_l2", "test/probe_accuracy"], ["test/accuracy", "test/mean_accuracy"]
+COMPLETION = ["test/chamfer_l2", "test/f_score"]
 CLASSIFY = ["experiment=classify_modelnet40", "data=synthetic", *SMALL, *GENERATED]
 # The layout, further words and headline scores of each.
 EXPERIMENTS = {
@@ -37,6 +38,12 @@ EXPERIMENTS = {
     "fewshot_modelnet40": (layouts.modelnet_hdf5, [*FEW, "fewshot.folds=1"], ["test/accuracy"]),
     "segment_shapenetpart": (layouts.shapenetpart_text, [], ["test/instance_miou", "test/class_miou", "test/miou/mug"]),
     "segment_s3dis": (layouts.s3dis_raw, [], ["test/miou", "test/mean_accuracy", "test/iou/wall"]),
+    "complete_modelnet40": (layouts.modelnet_hdf5, [], COMPLETION),
+    "complete_shapenet55": (layouts.shapenet55, [], [*COMPLETION, "test/chamfer_l2/table"]),
+    "complete_folder": (scans.objects, [], COMPLETION),
+    "pretrain_folder": (scans.objects, [], PRETRAINING),
+    "classify_folder": (scans.objects, [], ACCURACY),
+    "segment_folder": (scans.labelled_objects, [], ["test/miou", "test/mean_accuracy", "test/iou/6"]),
     "ablate_mask": (layouts.shapenet55, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),
     "ablate_components": (layouts.shapenet_meshes, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),
 }
@@ -141,7 +148,7 @@ def test_the_epoch_is_selected_on_validation_data():
     assert run.metrics["val/selected_epoch"] == np.argmin(by_epoch) < 2
     assert run.checkpoint.name == "best.ckpt"
     assert_close(run.model.state_dict(), torch.load(run.checkpoint)["state_dict"])
-    assert torch.load(run.folder / "last.ckpt")["epoch"] == 3
+    assert torch.load(run.folder / "last.ckpt")["epoch"] == 4
     assert run.metrics["val/patch_chamfer_l2"] == min(by_epoch)
     assert_close(pointurrl.load(run.folder).state_dict(), run.model.state_dict())
     # A moved run still knows the score to beat.

@@ -12,12 +12,12 @@ with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 MAP_OFFSET = torch.tensor([512695.12, 5648349.89, 310.0], dtype=torch.float64)
 
 
-@pytest.fixture(params=["builtin", "pytorch3d"], autouse=True)
+@pytest.fixture(params=["builtin", "torch", "pytorch3d"], autouse=True)
 def chosen_backend(request, monkeypatch):
     if request.param == "pytorch3d":
         pytest.importorskip("pytorch3d")
     monkeypatch.setenv("POINTURRL_OPS", request.param)
-    assert ops.backend_name() == request.param
+    assert ops.backend_name() == {"torch": "builtin"}.get(request.param, request.param)
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_chamfer_of_a_batch_is_that_of_its_clouds(batch):
 def test_the_choice_of_back_end(monkeypatch):
     monkeypatch.setenv("POINTURRL_OPS", "auto")
     assert ops.backend_name("cpu") == "builtin"
-    monkeypatch.setattr(backend, "_pytorch3d", lambda: ImportError("undefined symbol"))
+    monkeypatch.setattr(backend, "_imported", lambda name: ImportError("undefined symbol"))
     assert ops.backend_name("cuda") == "builtin"
     for choice, message in {"pytorch3d": "undefined symbol", "fast": "POINTURRL_OPS must be one of"}.items():
         monkeypatch.setenv("POINTURRL_OPS", choice)

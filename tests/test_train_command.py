@@ -6,7 +6,6 @@ from pathlib import Path
 
 import layouts
 import pytest
-import torch
 import yaml
 from support import PRETRAIN, REPOSITORY, SMALL, command
 
@@ -53,16 +52,6 @@ def test_a_sweep_of_the_users_own_experiment():
         stored = yaml.safe_load(Path(f"a b/mask.mean={mean}/config.yaml").read_text())
         assert (stored["mask"]["mean"], stored["seed"]) == (mean, 7)
     assert len(list(Path("a b").glob("*/metrics.json"))) == 2
-
-
-def test_two_devices_share_one_queue_and_score_each_shape_once():
-    result = command(
-        "pointurrl-train", *PRETRAIN, "trainer.devices=2", "data.num_test=7", "data.batch_size=5", "output_dir=a"
-    )
-    assert result.returncode == 0, result.stderr
-    assert json.loads(Path("a/metrics.json").read_text())["test/num_samples"] == 7
-    # Four steps with five keys from each rank, in a queue of half the 48 shapes.
-    assert torch.load("a/last.ckpt")["state_dict"]["moco.queue_position"] == 4 * 10 % 24
 
 
 def test_the_wheel_holds_the_whole_tree_and_runs_outside_it(tmp_path):

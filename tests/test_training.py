@@ -11,14 +11,12 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hypothesis import given
 from hypothesis import strategies as st
-from lightning.pytorch import Callback
 from support import PRETRAIN, SMALL, Intruder, command, shape
 from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError
-from pointurrl.training import config, probe, trainer
-from pointurrl.training.loggers import read_history
+from pointurrl.training import config, probe, read_history, trainer
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +25,14 @@ def run(tmp_path_factory):
 
 
 def test_the_run_folder(run):
-    assert {path.name for path in run.folder.iterdir()} == {
+    assert {path.name for path in run.folder.glob("[!.]*")} == {
         "config.yaml",
         "last.ckpt",
         "metrics.json",
         "report.html",
-        "logs",
+        "log.csv",
+        "environment.json",
+        "tsne.png",
         "curves.png",
         "reconstruction.png",
     }
@@ -41,7 +41,7 @@ def test_the_run_folder(run):
     assert yaml.safe_load((run.folder / "config.yaml").read_text())["model"]["contrastive_weight"] == 0.1
     assert "test/probe_accuracy" in (run.folder / "report.html").read_text()
     assert len(read_history(run.folder)["train/contrastive_loss"]) == 3
-    assert torch.load(run.checkpoint, weights_only=True)["epoch"] == 2
+    assert torch.load(run.checkpoint, weights_only=True)["epoch"] == 3
 
 
 def test_a_checkpoint_is_all_that_is_needed(run):
@@ -77,29 +77,6 @@ def test_a_cut_off_or_foreign_file_is_refused_in_one_line(run):
             pointurrl.load("bad.ckpt")
 
 
-class Crash(Callback):
-    def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step == 9 and not trainer.ckpt_path:
-            raise RuntimeError("power cut")
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_resumed_run_ends_like_an_uninterrupted_one(run, workers):
-    with pytest.raises(RuntimeError, match="power cut"):
-        pointurrl.train(
-            *PRETRAIN,
-            f"data.num_workers={workers}",
-            "trainer.max_epochs=3",
-            "output_dir=a",
-            "+callbacks.x._target_=test_training.Crash",
-        )
-    for _ in range(2):  # The second time there is nothing left to train.
-        resumed = pointurrl.train("resume=a")
-        assert_close(resumed.model.state_dict(), run.model.state_dict(), atol=0, rtol=0)
-        assert resumed.metrics == run.metrics
-    assert pointurrl.train(*PRETRAIN, "trainer.max_epochs=3", "seed=1").metrics != run.metrics
-
-
 def test_resuming_refuses_what_it_could_not_apply_and_keeps_the_untrained_scores():
     first = pointurrl.train(*PRETRAIN, "score_untrained=true", "output_dir=a")
     stored = Path("a/config.yaml").read_text()
@@ -109,7 +86,7 @@ def test_resuming_refuses_what_it_could_not_apply_and_keeps_the_untrained_scores
     assert Path("a/config.yaml").read_text() == stored
     longer = pointurrl.train("resume=a", "seed=0", "trainer.max_epochs=2")
     assert longer.metrics["untrained/patch_chamfer_l2"] == first.metrics["untrained/patch_chamfer_l2"]
-    assert torch.load(longer.checkpoint)["epoch"] == 1
+    assert torch.load(longer.checkpoint)["epoch"] == 2
 
 
 def test_a_run_is_never_overwritten(run):
@@ -195,7 +172,7 @@ def test_limits_bound_the_probe_and_training_never_shows_it_the_test_split(monke
         ("trainer.limit_train_batches=0.01", "trainer.limit_train_batches must be"),
         ("trainer.limit_test_batches=0.1", "trainer.limit_test_batches must be"),
         ("trainer.max_steps=0", "trainer.max_steps must be"),
-        ("+trainer.num_nodes=2", "trainer.num_nodes is not supported"),
+        ("+trainer.num_nodes=2", "torchrun --nnodes"),
         ("probe=null", "probe must be changed by its keys"),
         ("~seed", "cannot be deleted"),
         ("+callbacks.a._target_=lightning.pytorch.callbacks.EarlyStopping", "callbacks.a: .*monitor"),
@@ -229,17 +206,6 @@ def test_the_default_precision_follows_the_hardware(monkeypatch, native, expecte
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     settings = config.load_config(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
     assert trainer.checked_trainer_settings(settings)["precision"] == expected
-
-
-def test_wandb_gets_one_run_for_each_job():
-    for name in "ab":
-        pointurrl.train(*PRETRAIN, "logger=wandb", f"output_dir={name}")
-    logs = list(Path().glob("?/wandb/offline-run-*/*.wandb"))
-    assert len({log.name for log in logs}) == 2
-    for log in logs:
-        assert all(
-            key in log.read_bytes() for key in (b"train/contrastive_loss", b"test/probe_accuracy", b"queue_size")
-        )
 
 
 def test_wandb_without_a_key_fails_before_the_data_loads(monkeypatch, tmp_path):

@@ -19,5 +19,5 @@ def fetch(name: str) -> Path:
         return Path(hf_hub_download(found[1], found[3] or "model.safetensors", revision=found[2]))
     except Exception as error:  # Those of its HTTP client too.
         raise InputError(
-            f"Could not download {name}: {first_line(error).rstrip('.')}. Check the name, or log in with `hf auth login`."
+            f"Could not download {name}: {first_line(error).rstrip('.')}. Check the name, or run `hf auth login`."
         ) from error

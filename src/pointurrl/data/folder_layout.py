@@ -54,7 +54,7 @@ def read_split(path: Path) -> SavedSplit:
 def divide(
     entries: Sequence[Entry], labels: np.ndarray, test_fraction: float, val_fraction: float, saved: SavedSplit | None
 ) -> dict[Split, np.ndarray]:
-    """The positions in each split: as `saved`, or as the folders say, with a seeded share of each class where they do not."""
+    """The positions in each split: as `saved`, or as the folders say, or else a seeded share of each class."""
     splits = np.array([entry.split or "train" for entry in entries], dtype=object)
     if saved is not None:
         return _as_saved(entries, saved, has_test="test" in splits)

@@ -26,6 +26,8 @@ class Layout:
     separator: str | None
     numeric: tuple[bool, ...]
     """Which columns hold numbers"""
+    is_open: bool = False
+    """Whether the rows end in their separator"""
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -51,7 +53,8 @@ def _layout_of(line: str) -> Layout | None:
     for separator in _SEPARATORS if not line.lstrip().startswith(_COMMENTS) else ():
         cells = _cells(line, separator)
         if sum(map(_is_number, cells)) >= 3:
-            return Layout(separator, tuple(_is_number(cell) or cell.lower() in _MISSING for cell in cells))
+            numeric = tuple(_is_number(cell) or cell.lower() in _MISSING for cell in cells)
+            return Layout(separator, numeric, is_open=not cells[-1])
     return None
 
 
@@ -65,7 +68,7 @@ def _first_point(lines: list[str]) -> tuple[int, Layout] | None:
         # pandas calls unnamed columns 0, 1, 2.
         cells = _cells(lines[index].lstrip(_BLANK), layout.separator)
         is_header = position == 0 and len(filled) > 1 and cells == list(map(str, range(len(cells))))
-        if not is_header and (all(layout.numeric) or all(other == layout for other in following)):
+        if not is_header and (all(layout.numeric) or all(other and other.numeric == layout.numeric for other in following)):
             return index, layout
     return None
 
@@ -100,11 +103,9 @@ def _header(path: Path, above: list[str], layout: Layout) -> list[str] | None:
             names = _cells(bare, separator)
             if len({field_name(name) for name in names} & set(XYZ)) < 2:
                 continue
-            if len(names) == width or (len(names) == width - 1 and layout.separator == "\t"):
+            if len(names) == width or (len(names) == width - 1 and layout.is_open):
                 return [name or f"column{index + 1}" for index, name in enumerate(names)]
             if not line.lstrip().startswith(_COMMENTS) and any(name.lower() in XYZ for name in names[:2]):
-                if len(names) == width - 1 and layout.separator != ",":  # Rows that end in their separator.
-                    return names
                 raise InputError(
                     f"{path} has {len(names)} names in its header and {width} values in a row. "
                     "Give each column one name; with decimal commas, separate the columns by semicolons."

@@ -101,7 +101,7 @@ def read_pcd(path: Path) -> PointCloud:
 
 
 def _unpacked(colors: np.ndarray, dtype: np.dtype) -> Fields:
-    """PCL packs a colour into the 32 bits of an integer or a float. In ASCII it writes even the latter as an integer."""
+    """PCL packs a colour into the 32 bits of an integer or a float. In ASCII it writes both as integers."""
     is_integer = dtype.kind != "f" or (colors.dtype == np.float64 and (colors == colors.round()).all())
     packed = colors.astype(np.int64) if is_integer else colors.astype(np.float32).view(np.uint32)
     return {name: (packed >> shift).astype(np.uint8) for name, shift in zip(COLORS, (16, 8, 0), strict=True)}

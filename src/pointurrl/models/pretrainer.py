@@ -121,7 +121,7 @@ class Pretrainer(PointModel):
         return self.decoder(self.encoder.encode(patches.select(visible)), ops.gather(patches.centers, hidden))
 
     def _sample_ratio(self, batch_index: int) -> float:
-        """The same on all ranks, without a message between them: one with fewer hidden patches would hold up the rest."""
+        """The same on all ranks, without a message: one with fewer hidden patches would hold up the rest."""
         if self._trainer is None:
             return self.masking.sample_ratio()
         return self.masking.sample_ratio(

@@ -2,46 +2,53 @@
 
 import os
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from pointurrl.errors import InputError, first_line, require_choice
-from pointurrl.ops import builtin, traceable
+from pointurrl.ops import builtin
+
+_MODULES = {"builtin": "cpu", "torch": "builtin", "pytorch3d": "with_pytorch3d", "triton": "with_triton"}
 
 
 @cache
-def _pytorch3d() -> ModuleType | ImportError:
+def _imported(name: str) -> ModuleType | ImportError:
     try:
-        from pointurrl.ops import with_pytorch3d
-    except ImportError as error:  # Also raised by a build for another version of torch.
+        return import_module(f"pointurrl.ops.{name}")
+    except ImportError as error:  # Also raised by a build for another version of torch or NumPy.
         return error
-    return with_pytorch3d
 
 
 def backend(device: torch.device) -> ModuleType:
     """The module that holds `farthest_indices`, `nearest_indices` and `mutual_nearest` for this device."""
     if torch.compiler.is_exporting():
-        return traceable
+        return builtin
     choice = os.environ.get("POINTURRL_OPS") or "auto"
-    require_choice("POINTURRL_OPS", choice, ("auto", "pytorch3d", "builtin"))
-    if choice == "builtin" or (choice == "auto" and device.type != "cuda"):
-        return builtin
-    found = _pytorch3d()
-    if not isinstance(found, ImportError):
-        return found if choice == "pytorch3d" or found.runs_on(device) else builtin
-    if choice == "auto":
-        return builtin
-    raise InputError(
-        f"POINTURRL_OPS=pytorch3d, but pytorch3d cannot be imported ({first_line(found)}). "
-        "Install it or unset POINTURRL_OPS."
-    )
+    require_choice("POINTURRL_OPS", choice, ("auto", *_MODULES))
+    if choice in ("pytorch3d", "triton"):
+        if isinstance(found := _imported(_MODULES[choice]), ImportError):
+            raise InputError(
+                f"POINTURRL_OPS={choice}, but {choice} cannot be imported ({first_line(found)}). "
+                "Install it or unset POINTURRL_OPS."
+            )
+        if choice == "pytorch3d" or found.runs_on(device):
+            return found
+    if choice == "auto" and device.type == "cuda":
+        found = _imported(_MODULES["pytorch3d"])
+        if isinstance(found, ModuleType) and found.runs_on(device):
+            return found
+    if choice != "torch" and device.type == "cpu" and isinstance(found := _imported(_MODULES["builtin"]), ModuleType):
+        return found
+    return builtin
 
 
 def backend_name(device: torch.device | str = "cpu") -> str:
-    """Which back end serves this device: "builtin" or "pytorch3d"."""
-    return "builtin" if backend(torch.device(device)) is builtin else "pytorch3d"
+    """Which back end serves this device: "builtin", "pytorch3d" or "triton"."""
+    name = backend(torch.device(device)).__name__.rpartition(".")[2]
+    return name.removeprefix("with_") if name.startswith("with_") else "builtin"
 
 
 def as_geometry(**clouds: Tensor) -> list[Tensor]:

@@ -53,7 +53,7 @@ def interpolate(queries: Tensor, centers: Tensor, values: Tensor, count: int = 3
     """
     batch, num_centers, _ = centers.shape
     distances, indices = knn(queries, centers, min(count, num_centers))
-    weights = F.normalize(1 / (distances + 1e-8), p=1, dim=2, eps=0)
+    weights = F.normalize(1 / distances.clamp_min(1e-8), p=1, dim=2, eps=0)
     if torch.compiler.is_exporting():  # ONNX has no embedding_bag.
         return (gather(values, indices) * weights[..., None]).sum(dim=2)
     rows = indices + num_centers * torch.arange(batch, device=indices.device)[:, None, None]

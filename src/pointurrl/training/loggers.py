@@ -65,7 +65,7 @@ def open_loggers(config: dict[str, Any], folder: Path, last_logged: int) -> Iter
 
     theirs, status = wandb.run, 1
     try:
-        # Offline there is nothing to resume: each attempt writes its own files under the one id, and syncing joins them.
+        # Offline there is nothing to resume: each attempt writes its own files, under the one id.
         own = {"name": settings["name"] or folder.name, "resume": "allow" if settings["mode"] == "online" else None}
         logger = construct_foreign("logger", settings, WeightsAndBiases, save_dir=folder, config=config, **own)
         logger.last_sent = last_logged

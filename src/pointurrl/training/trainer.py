@@ -96,7 +96,7 @@ def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any
 
 
 def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: list[Any], **options: Any) -> Trainer:
-    """The environment is always named: in a SLURM job Lightning would choose its own ranks, requeueing and checkpoint."""
+    """The environment is always named: under SLURM, Lightning would choose ranks, requeueing and checkpoint."""
     if cluster.is_torchrun():
         placed = {"strategy": "ddp", "plugins": [*plugins, TorchElasticEnvironment()], **cluster.torchrun_layout()}
         return _trainer(settings, callbacks, **placed, **options)

@@ -36,7 +36,9 @@ def sight_order(points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     column, row, depth = ((offsets[:, :, None] * axes[:, None]).sum(dim=3).add(1) * (side / 2)).unbind(2)
     pixels = row.long().clamp(0, side - 1) * side + column.long().clamp(0, side - 1)
     front = depth.new_full((len(points), side * side), torch.inf).scatter_reduce_(1, pixels, depth, "amin")
-    behind = depth - front.gather(1, pixels)
+    # A pixel that has none by chance takes its neighbours' depth: a closing, which leaves outlines where they are.
+    front = F.max_pool2d(-F.max_pool2d(-front.view(-1, side, side), 2, stride=1, padding=1), 2, stride=1)
+    behind = depth - front.flatten(1).gather(1, pixels)
     return behind.argsort(dim=1), (behind < 1).sum(dim=1)
 
 
