@@ -17,6 +17,7 @@ pretrained: null # A checkpoint to take the encoder and its size from.
 resume: null # A run folder to go on with.
 save_every_minutes: 10 # Also within an epoch.
 allow_changed_data: false # Resume although the training data is no longer the same.
+compile: false # torch.compile the transformer blocks. On a CPU it needs a C++ compiler.
 select: last # The epoch to score: last, or best on the validation split (see data.val_fraction).
 votes: 0 # For a classifier, also report test/voted_accuracy over this many augmented passes.
 score_untrained: false # Also test the model before training, as untrained/...

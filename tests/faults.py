@@ -12,10 +12,13 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback
 
-ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])]),
+    "OMP_NUM_THREADS": "1",
+}
 
 
-def fault(name, **arguments):
+def fault(name, /, **arguments):
     return [f"+callbacks.{name}._target_=faults.{name}", *(f"+callbacks.{name}.{k}={v}" for k, v in arguments.items())]
 
 

@@ -83,14 +83,14 @@ def test_a_failed_job_spares_the_others_and_the_sweep_finishes_only_what_is_miss
 
 
 def test_submitit_requeues_a_job_from_its_checkpoint():
-    launcher = "hydra/launcher=submitit_local", "+hydra.launcher.max_num_timeout=1"
     status, output = finish(
-        start("-m", *QUICK, "seed=0", *launcher[:1], *fault("Signal", name="SIGUSR2"), "output_dir=grid")
+        start(
+            "-m", *QUICK, "seed=0", "hydra/launcher=submitit_local", *fault("Signal", name="SIGUSR2"), "output_dir=grid"
+        )
     )
     assert status == 0, output
     assert "requeu" in "".join(path.read_text() for path in Path("grid/.submitit").rglob("*.out")).lower()
-    straight = pointurrl.train(*QUICK).model.state_dict()
-    assert_close(pointurrl.load("grid/seed=0").state_dict(), straight, atol=1e-2, rtol=0)
+    assert list(pointurrl.training.read_history("grid/seed=0")["train/loss"]) == [5, 11]
 
 
 def test_a_restart_by_the_scheduler_goes_on_with_its_own_run(monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from pointurrl import InputError, ops
-from pointurrl.ops import backend
+from pointurrl.ops import backend, builtin, cpu
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 MAP_OFFSET = torch.tensor([512695.12, 5648349.89, 310.0], dtype=torch.float64)
@@ -174,3 +174,15 @@ def test_the_choice_of_back_end(monkeypatch):
         monkeypatch.setenv("POINTURRL_OPS", choice)
         with pytest.raises(InputError, match=message):
             ops.backend_name()
+
+
+@with_fixtures
+@given(st.integers(0, 100), st.sampled_from([(4096, 128), (9001, 300)]), st.booleans())
+def test_large_clouds_take_shortcuts_to_the_plain_result(seed, sizes, on_grid):
+    (size, count), generator = sizes, torch.Generator().manual_seed(seed)
+    points = torch.randint(12 if on_grid else 1000, (2, size, 3), generator=generator).float()  # Exact, with ties.
+    chosen = cpu.farthest_indices(points, count, start := torch.tensor([0, size - 1]))
+    assert torch.equal(chosen, builtin.farthest_indices(points, count, start))
+    queries = points[:, :20] + 1
+    distances = builtin.squared_distances(queries, points)
+    assert torch.equal(cpu.nearest_indices(queries, points, count), distances.argsort(stable=True)[..., :count])

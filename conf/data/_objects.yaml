@@ -7,3 +7,4 @@ normalize: true
 augmentation: stretch # or turn, scale, none
 val_fraction: 0.0
 num_workers: 0
+on_device: false # Keep the training split on the GPU, if it fits.

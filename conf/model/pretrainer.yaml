@@ -7,6 +7,7 @@ queue_size: 16384
 momentum: 0.999
 temperature: ${recipe.temperature}
 eval_mask_ratio: 0.6
+cuda_graphs: false # On a GPU, replay each step as one graph.
 optimizer: adamw # or muon
 lr: ${recipe.pretrain_lr}
 weight_decay: 0.05

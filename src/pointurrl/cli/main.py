@@ -68,6 +68,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--num-points": {"type": int, "help": "in the result (as many as keep the input's density)"},
     "--up": {"choices": ["x", "y", "z"], "type": str.lower, "help": "the files' up axis (that of the training data)"},
     "--device": {"help": "cpu, cuda, cuda:1, ... (a GPU if there is one)"},
+    "--precision": {"choices": ["auto", "32", "bf16"], "default": "auto", "help": "(bf16 where that is faster)"},
     "--batch-size": {"type": int, "default": 32, "help": "files at once (32)"},
 }
 
@@ -94,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     files = "sources --model --up --device"
-    add("embed", "turn files into vectors", _embed, f"{files} --batch-size", "an .npz file")
+    add("embed", "turn files into vectors", _embed, f"{files} --batch-size --precision", "an .npz file")
     search = add("search", "list the most similar objects", _search, "query --index --top --up --device")
     search.add_argument("--model", help="the index's model, if it has moved")
     outputs = f"for classes, a .csv file; for segments, {_CLOUD_OUTPUT}; .las or .laz for such an input"

@@ -26,6 +26,7 @@ class Batches(Dataset[Batch]):
 
     batch_size: int | None = None
     """In place of the DataModule's"""
+    uses_workers = True
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -144,10 +145,14 @@ class PointDataModule(LightningDataModule):
     def loader(self, dataset: Batches, **options: Any) -> DataLoader[Batch]:
         # Its own generator: a loader otherwise draws from the global one, and so shifts the masks after a resume.
         options = {"batch_size": dataset.batch_size or self.batch_size, "generator": torch.Generator(), **options}
-        return DataLoader(dataset, collate_fn=_unchanged, num_workers=self.num_workers, **options)
+        workers = self.num_workers if dataset.uses_workers else 0
+        return DataLoader(dataset, collate_fn=_unchanged, num_workers=workers, **options)
+
+    def _training_batches(self) -> Batches:
+        return self.splits["train"]
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        dataset = self.splits["train"]
+        dataset = self._training_batches()
         ranks, rank = (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
         sampler = _EpochSampler(dataset, ranks, rank, seed=self.seed * 100_003)  # It adds the epoch to the seed.
         # Lightning sets the epoch only after a resumed run's workers have begun to fetch.

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from pointurrl import ops
 from pointurrl.data.base import Batch, Batches, PointDataModule, Split
 from pointurrl.data.cache import CloudStore, Source, cached
+from pointurrl.data.resident import Resident, fits
 from pointurrl.errors import require
 from pointurrl.transforms import Preprocessing
 
@@ -68,6 +69,7 @@ class ObjectDataModule(PointDataModule):
     Args:
         num_points, normalize, sampling: See `pointurrl.transforms.Preprocessing`.
         score_all_points: Score parts on all of a cloud's points, and not only on the sample that the encoder sees.
+        on_device: Keep the training split on the device if it fits, and draw its batches there.
         options: Those of `PointDataModule`.
 
     Attributes:
@@ -83,10 +85,13 @@ class ObjectDataModule(PointDataModule):
         normalize: bool = True,
         sampling: Literal["random", "fps"] = "random",
         score_all_points: bool = True,
+        on_device: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(root, **options)
         self.preprocessing, self.score_all_points = Preprocessing(num_points, normalize, sampling), score_all_points
+        self.on_device = on_device
+        self._resident: Resident | None = None
         self.point_class_names = tuple(f"{name}_{part}" for name, parts in self.part_names.items() for part in parts)
 
     def _sources(self) -> dict[Split, list[Source]]:
@@ -118,7 +123,20 @@ class ObjectDataModule(PointDataModule):
         train = self.splits["train"]
         return train.store.count_point_labels(train.indices, len(self.point_class_names))
 
+    def _training_batches(self) -> Batches:
+        train = self.splits["train"]
+        if self.on_device and self.trainer is not None and isinstance(train, Objects):
+            device = self.trainer.strategy.root_device
+            if fits(train.store, train.indices, device):
+                self._resident = self._resident or Resident(train.store, train.indices, train.labels, device)
+        return self._resident or train
+
+    def teardown(self, stage: str) -> None:
+        self._resident = None
+
     def finish_batch(self, batch: Batch, random: bool) -> Batch:
+        if self._resident and "positions" in batch:
+            batch = self._resident.draw(batch["positions"], self.preprocessing)
         if self.preprocessing.sampling == "fps":
             kept = self.preprocessing.thin(batch["points"][..., :3], random)
             batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}

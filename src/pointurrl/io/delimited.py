@@ -68,7 +68,9 @@ def _first_point(lines: list[str]) -> tuple[int, Layout] | None:
         # pandas calls unnamed columns 0, 1, 2.
         cells = _cells(lines[index].lstrip(_BLANK), layout.separator)
         is_header = position == 0 and len(filled) > 1 and cells == list(map(str, range(len(cells))))
-        if not is_header and (all(layout.numeric) or all(other and other.numeric == layout.numeric for other in following)):
+        if not is_header and (
+            all(layout.numeric) or all(other and other.numeric == layout.numeric for other in following)
+        ):
             return index, layout
     return None
 

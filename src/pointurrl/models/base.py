@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from pointurrl.nn import PointEncoder
 from pointurrl.transforms import Frame, Preprocessing, UpAxis
 
 Batch = dict[str, Tensor]
+EmbedPrecision = Literal["auto", "32", "bf16"]
 FORMAT_VERSION = 1
 """Of checkpoints. Raise it, and add a migration to `pointurrl.checkpoints`, when a stored name or shape changes."""
 
@@ -145,7 +146,8 @@ class PointModel(LightningModule):
         The sums are our own: Lightning's are lost on a resume, and cost a small model a few percent of its step.
         """
         if self._is_logged_step:
-            self.log("train/step_loss", loss, prog_bar=True)
+            # On the host, since Lightning reads a progress bar's value again at every step.
+            self.log("train/step_loss", loss.detach().cpu(), prog_bar=True)
         values = {"loss": loss, **others}
         row = torch.stack([value.detach().float() for value in (loss.new_ones(()), *values.values())])
         key = ",".join(values)
@@ -242,19 +244,32 @@ class PointModel(LightningModule):
         nothing = torch.empty(0, self.preprocessing.num_points, 3 + self.encoder.num_features)
         return torch.cat([nothing, *(points.cpu() for points, _ in self._batches(inputs, up, 32))]).numpy()
 
-    def embed(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
+    def embed(
+        self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32, precision: EmbedPrecision = "auto"
+    ) -> np.ndarray:
         """One vector for each cloud: float32 (B, 2D), the maximum and the mean of its patch tokens.
 
         Args:
             inputs: Files or clouds of any size, scale and offset. Non-finite points are dropped.
             up: The inputs' up axis; by default that of the training data.
+            precision: "auto" is "bf16" for an encoder at least 256 wide on a CPU that computes in it, and else "32".
         """
         nothing = np.empty((0, 2 * self.encoder.width), np.float32)
-        return np.concatenate([nothing, *self.embed_batches(inputs, up=up, batch_size=batch_size)])
+        return np.concatenate([nothing, *self.embed_batches(inputs, up=up, batch_size=batch_size, precision=precision)])
 
-    def embed_batches(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> Iterator[np.ndarray]:
+    def embed_batches(
+        self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32, precision: EmbedPrecision = "auto"
+    ) -> Iterator[np.ndarray]:
         """What `embed` gives, a batch at a time."""
-        return self._each_batch(lambda points: self.encoder(points).pooled(), inputs, up, batch_size)
+        require_choice("precision", precision, get_args(EmbedPrecision))
+        pays_off = self.device.type == "cpu" and self.encoder.width >= 256 and torch.cpu._is_avx512_bf16_supported()
+        is_bf16 = precision == "bf16" or (precision == "auto" and pays_off)
+
+        def pooled(points: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, torch.bfloat16) if is_bf16 else nullcontext():
+                return self.encoder(points).pooled()
+
+        return self._each_batch(pooled, inputs, up, batch_size)
 
     def _each_batch(
         self, function: Callable[[Tensor], Tensor], inputs: Inputs, up: UpAxis | None, batch_size: int

@@ -13,6 +13,7 @@ from pointurrl.models import schedule
 from pointurrl.models.base import Batch, PointModel
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassMean
+from pointurrl.models.replay import Replayer
 from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
 from pointurrl.nn.decoder import default_depth
 from pointurrl.nn.masking import hidden_count
@@ -55,12 +56,14 @@ class Pretrainer(PointModel):
         projection_width: By default that of the embedder's widest layer.
         queue_size, momentum, warmup_epochs: Upper limits; `pointurrl.models.schedule` lowers them for short runs.
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
+        cuda_graphs: On a GPU, replay each step as one graph; see `pointurrl.models.replay`.
 
     Attributes:
         mask_ratio: That of the latest training step.
     """
 
     headline = ("patch_chamfer_l2", "min")
+    _replayer: Replayer | None = None
 
     def __init__(
         self,
@@ -75,6 +78,7 @@ class Pretrainer(PointModel):
         momentum: float = 0.999,
         temperature: float = 0.07,
         eval_mask_ratio: float = 0.6,
+        cuda_graphs: bool = False,
         lr: float = 1e-3,
         weight_decay: float = 0.05,
         warmup_epochs: float = 10,
@@ -114,6 +118,7 @@ class Pretrainer(PointModel):
             momentum=momentum,
             temperature=temperature,
             eval_mask_ratio=eval_mask_ratio,
+            cuda_graphs=cuda_graphs,
         )
 
     def forward(self, patches: Patches, visible: Tensor, hidden: Tensor) -> Tensor:
@@ -129,6 +134,10 @@ class Pretrainer(PointModel):
         )
 
     def on_train_start(self) -> None:
+        if self.hparams["cuda_graphs"] and self.device.type == "cuda":
+            # The gradients are taken inside the graph, where float16's would not be scaled.
+            require(self.trainer.precision != "16-mixed", "model.cuda_graphs", True, "false with float16; use bf16")
+            self._replayer = Replayer(self.losses, [one for one in self.parameters() if one.requires_grad])
         self._ratio_seed = self.trainer.strategy.broadcast(
             torch.initial_seed() if self.run_seed is None else self.run_seed
         )
@@ -138,29 +147,36 @@ class Pretrainer(PointModel):
             if dataset is not None and hasattr(dataset, "__len__"):
                 self.moco.active_size = schedule.limited_queue_size(len(self.moco.queue), len(dataset))
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        patches = self.encoder.patchify(batch["points"], random_start=True)
-        num_patches = self.encoder.num_patches
-        num_hidden = min(max(hidden_count(self._sample_ratio(batch_index), num_patches), 1), num_patches - 1)
-        keys = None
+    def losses(self, points: Tensor, num_hidden: int) -> dict[str, Tensor]:
+        """The "loss", its parts and any "keys" for the queue. Nothing in here waits for the device."""
+        patches = self.encoder.patchify(points, random_start=True)
         if self.moco is not None:
             # First, so that its memory is free again before the rest is built up.
             keys = self.moco.keys(patches.select(self.masking.split(patches.centers, num_hidden)[0]))
-
         visible, hidden = self.masking.split(patches.centers, num_hidden)
         encoding, targets = self.encoder.encode(patches.select(visible)), patches.select(hidden)
         loss = _patch_chamfer(self.decoder(encoding, targets.centers), targets).mean()
-        logged = {"reconstruction_loss": loss}
-        if self.moco is not None and keys is not None:
-            contrastive_loss, accuracy = self.moco(encoding, keys)
+        if self.moco is None:
+            return {"loss": loss, "reconstruction_loss": loss}
+        contrastive_loss, accuracy = self.moco(encoding, keys)
+        parts = {"reconstruction_loss": loss, "contrastive_loss": contrastive_loss, "contrastive_accuracy": accuracy}
+        return {"loss": loss + self.contrastive_weight * contrastive_loss, **parts, "keys": keys}
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        num_patches = self.encoder.num_patches
+        num_hidden = min(max(hidden_count(self._sample_ratio(batch_index), num_patches), 1), num_patches - 1)
+        results = (self._replayer or self.losses)(batch["points"], num_hidden)
+        if self.moco is not None:
+            keys = results.pop("keys")
             self.moco.enqueue(self.trainer.strategy.all_gather(keys).flatten(0, -2) if self._trainer else keys)
-            logged |= {"contrastive_loss": contrastive_loss, "contrastive_accuracy": accuracy}
-            loss = loss + self.contrastive_weight * contrastive_loss
-        self._log_step(loss, **logged)
+        self._log_step(**results)
         self.mask_ratio = num_hidden / num_patches
         if self._is_logged_step:
-            self.log("train/mask_ratio", loss.new_full((), self.mask_ratio))
-        return loss
+            self.log("train/mask_ratio", torch.tensor(self.mask_ratio))
+        return results["loss"]
+
+    def on_train_end(self) -> None:
+        self._replayer = None
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

@@ -1,10 +1,14 @@
 """The pre-norm transformer and the position MLP, shared by encoder and decoder."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+# The drop rate times the width from which leaving dropped clouds out saves more than copying the rest costs.
+_WORTH_SKIPPING = 12
 
 
 def position_mlp(width: int) -> nn.Sequential:
@@ -53,15 +57,35 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
         """(B, T, D) -> (B, T - skip, D)."""
-        tokens = self._add(tokens[:, skip:] if skip else tokens, self.attn(self.norm1(tokens), skip))
-        return self._add(tokens, self.fc2(F.gelu(self.fc1(self.norm2(tokens)))))
+        tokens = self._add(tokens, self.attend, skip)
+        return self._add(tokens, self.feed_forward, 0)
 
-    def _add(self, tokens: Tensor, update: Tensor) -> Tensor:
+    def attend(self, tokens: Tensor, skip: int) -> Tensor:
+        return self.attn(self.norm1(tokens), skip)
+
+    def feed_forward(self, tokens: Tensor, skip: int) -> Tensor:
+        return self.fc2(F.gelu(self.fc1(self.norm2(tokens))))
+
+    def _add(self, tokens: Tensor, branch: Callable[[Tensor, int], Tensor], skip: int) -> Tensor:
         """The residual sum, with stochastic depth per cloud."""
-        if not self.training or self.drop_path == 0:
-            return tokens + update
-        keep = 1 - self.drop_path
-        return torch.addcmul(tokens, update, tokens.new_empty(len(tokens), 1, 1).bernoulli_(keep).div_(keep))
+        residual, keep = tokens[:, skip:] if skip else tokens, 1 - self.drop_path
+        if not self.training or keep == 1:
+            return residual + branch(tokens, skip)
+        kept = tokens.new_empty(tokens.shape[0], 1, 1).bernoulli_(keep)
+        # Not where more shapes would cost more: a GPU would wait for the count, and bf16 kernels are made for each.
+        is_plain_cpu = tokens.is_cpu and not torch.is_autocast_enabled("cpu")
+        if is_plain_cpu and self.drop_path * tokens.shape[2] >= _WORTH_SKIPPING and 1 < kept.sum() < len(kept):
+            rows = kept.flatten().nonzero()[:, 0]
+            return residual.index_add(0, rows, branch(tokens.index_select(0, rows), skip), alpha=1 / keep)
+        return torch.addcmul(residual, branch(tokens, skip), kept.div_(keep))
+
+
+def compile_blocks(model: nn.Module, **options: Any) -> None:
+    """Compile the branches of every block in `model`. All blocks and all numbers of tokens share a few graphs."""
+    for block in model.modules():
+        if isinstance(block, Block):
+            for name in ("attend", "feed_forward"):
+                setattr(block, name, torch.compile(getattr(block, name), dynamic=True, **options))
 
 
 class Transformer(nn.Module):

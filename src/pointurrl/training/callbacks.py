@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from pointurrl.nn.transformer import compile_blocks
+
 
 class SeedEachStep(Callback):
     """Masks, augmentations and dropout follow from seed, epoch, batch and rank, wherever a run is resumed.
@@ -35,6 +37,13 @@ class SeedEachStep(Callback):
 
     def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         self._seed(trainer, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+
+
+class CompileBlocks(Callback):
+    """In each rank's own process: a compiled module cannot be sent to one."""
+
+    def on_fit_start(self, trainer: Trainer, model: LightningModule) -> None:
+        compile_blocks(model)
 
 
 class LogPace(Callback):

@@ -28,7 +28,7 @@ CONF_FOLDER = Path(str(files("pointurrl.conf")))
 _PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "finetune_data.root")
 # What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
 _RESUMABLE = re.compile(
-    r"resume|output_dir|votes|save_every_minutes|allow_changed_data|"
+    r"resume|output_dir|votes|save_every_minutes|allow_changed_data|compile|"
     r"fewshot\.folds|(trainer|logger|probe|callbacks)\..+|\w*data\.(root|num_workers)"
 )
 _INCIDENTAL = (

@@ -16,7 +16,7 @@ from pointurrl.models import PointModel, SemanticSegmenter
 from pointurrl.models.segmenter import Segmenter
 from pointurrl.training.allocator import reusing_memory
 from pointurrl.training.build import scoring_callbacks
-from pointurrl.training.callbacks import LogPace, SeedEachStep
+from pointurrl.training.callbacks import CompileBlocks, LogPace, SeedEachStep
 from pointurrl.training.config import Config
 from pointurrl.training.folder import record_environment, write_json
 from pointurrl.training.history import read_history, read_rows, write_rows
@@ -82,6 +82,7 @@ def fit(job: Job, loggers: list[Logger]) -> None:
     extras |= {"split": job.data.split} if isinstance(job.data, FolderDataModule) else {}
     # Seeding comes last, so that no other callback's random draws reach the training.
     callbacks = [LogPace(), *job.callbacks, SeedEachStep(config["seed"])]
+    callbacks += [CompileBlocks()] if config["compile"] else []
     callbacks += [SaveBest(job.folder, *job.model.headline)] if config["select"] == "best" else []
     callbacks.append(SaveLast(job.folder, config["save_every_minutes"], extras))
     trainer = make_trainer(

@@ -28,6 +28,7 @@ _TYPES = {
     "select": Literal["last", "best"],
     "save_every_minutes": float,
     "allow_changed_data": bool,
+    "compile": bool,
 }
 
 

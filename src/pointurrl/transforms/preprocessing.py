@@ -92,19 +92,21 @@ class Preprocessing:
 
     def candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
         """Those points of an input (N, 3 + colours) that `sample` could take, in the model's frame."""
-        count = self.num_points * (_FPS_CANDIDATES if self.sampling == "fps" else 1)
-        if len(cloud) > count:
+        if len(cloud) > (count := self.drawn_count(len(cloud))):
             cloud = cloud[even_sample(cloud[:, :3], count, frame.up_axis)]
         return frame.to_model(cloud)
+
+    def drawn_count(self, largest: int) -> int:
+        """How many points are drawn from each cloud of a batch, for `thin` to choose among."""
+        most = self.num_points * (_FPS_CANDIDATES if self.sampling == "fps" else 1)
+        return max(self.num_points, min(largest, most))
 
     def draw(self, clouds: Sequence[np.ndarray], rng: np.random.Generator | None = None) -> list[np.ndarray]:
         """Equally many indices into each cloud (N, 3); a cloud with too few points repeats them.
 
         Without `rng`, the points drawn and their order do not depend on the cloud's own order, scale or offset.
         """
-        count = self.num_points
-        if self.sampling == "fps":
-            count = max(count, min(max(map(len, clouds)), _FPS_CANDIDATES * count))
+        count = self.drawn_count(max(map(len, clouds)))
         return [np.resize(_choose(cloud[:, :3], min(count, len(cloud)), rng), count) for cloud in clouds]
 
     def thin(self, points: Tensor, random: bool = False) -> Tensor:

@@ -15,6 +15,7 @@ from pointurrl.checkpoints.loading import as_model, source_files
 from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.outputs import MARK, check_output, writing
 from pointurrl.models import PointModel
+from pointurrl.models.base import EmbedPrecision
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.transforms import UpAxis
 from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
@@ -75,6 +76,7 @@ def embed(
     up: UpAxis | None = None,
     device: str | None = None,
     batch_size: int = 32,
+    precision: EmbedPrecision = "auto",
     overwrite: bool = False,
 ) -> Index:
     """Embed files and the files in folders. With `output`, the index is also written to that .npz file."""
@@ -84,7 +86,7 @@ def embed(
     # The vectors wait on disk, so that memory does not grow with their number.
     with writing(path) if path else nullcontext() as partial, tempfile.TemporaryFile(dir=path and path.parent) as spool:
         inputs = (placed for _, placed in readable(network, files, up, outcome, "Embedding"))
-        for vectors in network.embed_batches(inputs, batch_size=batch_size):
+        for vectors in network.embed_batches(inputs, batch_size=batch_size, precision=precision):
             spool.write(vectors.tobytes())
         spool.flush()
         embeddings = np.asarray(np.memmap(spool, np.float32, "c")).reshape(len(outcome.done), -1)
