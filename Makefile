@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark install
+.PHONY: demo test test-slow lint benchmark gpu install
 
 demo: install
 	$(BIN)/pointurrl-train experiment=demo
@@ -22,8 +22,11 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	$(BIN)/python benchmarks/pretrain_step.py
-	$(BIN)/python benchmarks/operators.py
+	for name in training operators inference memory; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+# In the environment at hand, whose torch has CUDA. Writes runs/gpu.md.
+gpu:
+	$(PYTHON) benchmarks/gpu.py
 
 install: $(VENV)/.installed
 

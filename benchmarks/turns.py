@@ -24,10 +24,14 @@ class Turns(Callback):
         seconds = time.perf_counter() - self.started
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         peak = torch.cuda.max_memory_allocated() if on_gpu else resident
-        print(PREFIX + json.dumps({"seconds": seconds, "peak_bytes": peak, **extra}), flush=True)
+        print(PREFIX + json.dumps({"seconds": seconds, "peak_bytes": peak, "outside": 0, **extra}), flush=True)
         if not sys.stdin.readline():
             sys.exit()
         self.started = time.perf_counter()
 
+    def on_train_batch_start(self, *_):
+        """Loading, augmentation, logging and Lightning's loop have run since the last step."""
+        self.outside = time.perf_counter() - self.started
+
     def on_train_batch_end(self, trainer, model, *_):
-        self.report_and_wait(mask_ratio=model.mask_ratio)
+        self.report_and_wait(mask_ratio=getattr(model, "mask_ratio", 0), outside=self.outside)

@@ -89,6 +89,7 @@ def test_installing_from_a_git_url(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_benchmark_runs():
-    result = command("python", REPOSITORY / "benchmarks/pretrain_step.py", "--steps=1", "--batch-size=2")
-    assert "| pointurrl-train |" in result.stdout, result.stderr
+def test_the_training_benchmark_runs():
+    words = "--steps=1", "--batch-size=2", "--set", "data.num_train=64", "data.num_test=8"
+    result = command("python", REPOSITORY / "benchmarks/training.py", *words)
+    assert result.stdout.count(": pointurrl-train |") == 4, result.stderr

@@ -105,8 +105,8 @@ class PointDataModule(LightningDataModule):
         """The epoch that training goes on in, and the batches of it that are done."""
         if self.trainer is None:
             return self._position
-        epochs = self.trainer.fit_loop.epoch_progress.current
-        batches = self.trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        epochs: Any = self.trainer.fit_loop.epoch_progress.current
+        batches = vars(self.trainer.fit_loop.epoch_loop.batch_progress.current)["processed"]
         if epochs.started > epochs.processed and batches < self.trainer.num_training_batches:
             return {"epoch": epochs.processed, "batches": batches}
         return {"epoch": epochs.started, "batches": 0}

@@ -97,8 +97,8 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             self._name_point_classes(root, store)
         labels = self._name_classes(root, entries)
         positions = divide(entries, labels, self.test_fraction, self.val_fraction, self.split)
-        for split in ("test",) if self.split else ("train", "test"):
-            if len(positions[split]) == 0:
+        for split in ("test", "train"):
+            if len(positions[split]) == 0 and not (self.split and split == "train"):  # Scoring needs no training files.
                 raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
         self.split = {str(split): [entries[index].name for index in some] for split, some in positions.items()}
         self.split["classes"] = list(self.point_class_names or self.class_names)

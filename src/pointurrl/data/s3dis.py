@@ -120,8 +120,10 @@ Any of these layouts is read:
         ]
         self._store = cached("S3DIS", {"root": self.root, "classes": CLASS_NAMES, "color": self.num_features}, sources)
         self._train_rooms = train[kept]
-        rooms = held_out | {"train": self._train_rooms}
-        return room_splits(self._store, rooms, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
+        held_out["train"] = self._train_rooms
+        return room_splits(
+            self._store, held_out, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms
+        )
 
     def point_class_counts(self) -> list[int]:
         return self._store.count_point_labels(self._train_rooms, len(CLASS_NAMES))

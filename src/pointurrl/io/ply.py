@@ -32,7 +32,8 @@ def _header(path: Path, file: BinaryIO) -> tuple[str, dict[str, _Element], int]:
     """The encoding, the elements and the number of lines."""
     if file.readline(64).decode("utf-8-sig", errors="replace").strip().lower() != "ply":
         raise InputError(f"{path} is not a PLY file: it does not begin with 'ply'. Check its suffix.")
-    encoding, elements, properties = "", {}, []
+    encoding, elements = "", {}
+    properties: list[list[str]] = []
     for number in range(2, _MAX_HEADER_LINES):
         match file.readline(2**16).decode(errors="replace").split():
             case ["format", encoding, *_]:
@@ -58,8 +59,8 @@ def read_ply(path: Path) -> tuple[PointCloud, np.ndarray | None]:
             raise InputError(
                 f"{path} must begin with its vertices, without lists in them. Save it as a plain PLY file."
             )
-        order, room = ">" if "big" in encoding else "<", path.stat().st_size - file.tell()
-        dtype = np.dtype([(name, np.dtype(_TYPES.get(kind, kind)).newbyteorder(order)) for kind, name in properties])
+        dtype = np.dtype([(name, _TYPES.get(kind, kind)) for kind, name in properties])
+        dtype, room = dtype.newbyteorder(">" if "big" in encoding else "<"), path.stat().st_size - file.tell()
         num_faces = elements.get("face", _Element(0, [])).size
         check_count(path, num_faces, room / 4, "faces")
         if encoding == "ascii":

@@ -155,7 +155,9 @@ class PointModel(LightningModule):
 
     @property
     def _is_logged_step(self) -> bool:
-        return self._trainer is not None and (self.global_step + 1) % (self.trainer.log_every_n_steps or 1) == 0
+        return (
+            self._trainer is not None and (self.global_step + 1) % (vars(self.trainer)["log_every_n_steps"] or 1) == 0
+        )
 
     def on_train_epoch_end(self) -> None:
         for names, totals in self._epoch_totals.items():

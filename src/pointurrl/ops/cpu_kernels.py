@@ -4,12 +4,14 @@ Clouds are planes (B, 3, N). Squared distances are compared as their bits, in wh
 order: a minimum of integers vectorises, and one of floats does not. Ties go to the lower index.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 _FARTHEST = np.int32(2**31 - 1)
 _BLOCK = 256
-_kernel = njit(cache=True, nogil=True)
+_kernel: Any = njit(cache=True, nogil=True)
 _inlined = njit(inline="always")
 
 
@@ -136,11 +138,11 @@ def nearest(queries: np.ndarray, clouds: np.ndarray, found: np.ndarray) -> None:
             bound, kept = _bound(minima, count), np.uint64(0)
             for start in range(0, size, 64):
                 first, end, least = np.uint64(start), np.uint64(min(size, start + 64)), _FARTHEST
-                for point in range(first, end):
-                    least = min(least, distances[point])
-                for point in range(first, end if least <= bound else first):
-                    keys[kept] = np.int64(distances[point]) << 32 | np.int64(point)
-                    kept += np.uint64(distances[point] <= bound)
+                for at in range(first, end):
+                    least = min(least, distances[at])
+                for at in range(first, end if least <= bound else first):
+                    keys[kept] = np.int64(distances[at]) << 32 | np.int64(at)
+                    kept += np.uint64(distances[at] <= bound)
             if kept > _BLOCK:  # Many ties, or many neighbours.
                 keys[:kept].sort()
                 kept = np.uint64(count)

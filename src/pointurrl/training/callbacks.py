@@ -62,7 +62,7 @@ class LogPace(Callback):
         self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
         self._clouds += len(batch["points"]) * trainer.world_size
-        if trainer.global_step > self._step and trainer.global_step % trainer.log_every_n_steps == 0:
+        if trainer.global_step > self._step and trainer.global_step % vars(trainer)["log_every_n_steps"] == 0:
             pace = {"lr": self._rate, "clouds_per_second": self._clouds / (time.perf_counter() - self._since)}
             for logger in trainer.loggers:
                 logger.log_metrics(pace, self._step)

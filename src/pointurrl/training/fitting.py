@@ -78,7 +78,7 @@ def _logged_until(folder: Path, steps: int) -> dict[str, float]:
 
 def fit(job: Job, loggers: list[Logger]) -> None:
     config = job.config
-    extras = {"config": config, "data_fingerprint": job.data.fingerprints["train"]}
+    extras: Config = {"config": config, "data_fingerprint": job.data.fingerprints["train"]}
     extras |= {"split": job.data.split} if isinstance(job.data, FolderDataModule) else {}
     # Seeding comes last, so that no other callback's random draws reach the training.
     callbacks = [LogPace(), *job.callbacks, SeedEachStep(config["seed"])]

@@ -65,7 +65,7 @@ def write_json(path: Path, content: Any) -> None:
 def record_environment(folder: Path, fingerprints: dict[str, str]) -> None:
     """Write environment.json. A resume under other versions or on other hardware adds to it."""
     has_gpu = torch.cuda.is_available()
-    setting = {
+    setting: dict[str, Any] = {
         "versions": {"pointurrl": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
         "platform": platform.platform(),

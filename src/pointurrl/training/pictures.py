@@ -15,6 +15,7 @@ from pointurrl.data.rooms import Blocks
 from pointurrl.errors import InputError
 from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
 from pointurrl.models.inputs import Placed
+from pointurrl.models.supervised import SupervisedModel
 from pointurrl.transforms import Frame
 from pointurrl.transforms.partial import TEST_VIEWPOINTS, crop_order
 
@@ -85,7 +86,7 @@ def draw(model: PointModel, data: PointDataModule) -> Pictures:
         predicted = list(model.predict(inputs, *categories))
         clouds = [placed.points for placed in inputs]
         galleries["segmentation"] = plots.segmentations_3d(clouds, predicted, model.label_names, names, truths)
-    if model.confusion is not None:
+    if isinstance(model, SupervisedModel) and model.confusion is not None:
         figures["confusion_matrix"] = plots.confusion_matrix(model.confusion.numpy(), model.label_names)
     if isinstance(test := data.splits["test"], Objects) and len(test) > 3:
         figures["tsne"] = plots.tsne(*_features(model, test), data.class_names)
@@ -96,17 +97,19 @@ def _features(model: PointModel, test: Objects) -> tuple[np.ndarray, np.ndarray]
     if isinstance(model, Classifier) and sum(map(len, model.scored_labels)) > 3:
         return torch.cat(model.scored_features).numpy(), torch.cat(model.scored_labels).numpy()
     some = test.subset(np.random.default_rng(0).permutation(len(test))[:_MAPPED])
-    return model.embed(_placed(test.store.points(index)) for index in some.indices), some.labels
+    return model.embed(_placed(test.store.points(index)) for index in some.indices.tolist()), some.labels
 
 
 def _completions(model: Completer, examples: Sequence[_Example]) -> plots.Gallery:
     """Each shape without the half that is nearest one of the test viewpoints."""
-    rows = []
+    results, names, truths = [], [], []
     for (name, cloud), viewpoint in zip(examples, TEST_VIEWPOINTS, strict=False):
         whole = model.preprocessing.sample([cloud.points], torch.device("cpu"))
         kept = crop_order(whole, torch.tensor([viewpoint]))[0, : whole.shape[1] // 2]
         try:
-            rows.append((model.completions(whole[0, kept], whole.shape[1], up="y")[0], name, whole[0].numpy()))
+            results += model.completions(whole[0, kept], whole.shape[1], up="y")
         except InputError:  # Too few points are left of it.
             continue
-    return plots.completions_3d(*([row[column] for row in rows] for column in range(3)))
+        names.append(name)
+        truths.append(whole[0].numpy())
+    return plots.completions_3d(results, names, truths)

@@ -123,7 +123,7 @@ def _run(job: Callable[[Config], object], named: Sequence[str], config: DictConf
     if _is_finished(folder):
         print(f"{folder.name} is finished.")
         return
-    settings = with_request(plain(config)) | {"output_dir": str(folder)}
+    settings: Config = with_request(plain(config)) | {"output_dir": str(folder)}
     if "group" in settings["logger"]:
         settings["logger"]["group"] = settings["logger"]["group"] or folder.parent.name
     try:

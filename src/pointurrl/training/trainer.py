@@ -91,7 +91,7 @@ class _ProgressBar(TQDMProgressBar):
 
 def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
     bar = [_ProgressBar()] if settings["enable_progress_bar"] else []
-    defaults = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+    defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
     return Trainer(callbacks=[*bar, *callbacks], **defaults | settings | options)
 
 

@@ -66,7 +66,7 @@ def _table(names: Sequence[str], probabilities: Iterator[np.ndarray], outcome: O
     yield [*PREDICTIONS_HEADER, *(f"probability of {name}" for name in names)]
     for index, row in enumerate(probabilities):
         rounded = row.astype(np.float64).round(6).tolist()
-        yield [str(outcome.done[index]), names[row.argmax()], max(rounded), *rounded]
+        yield [str(outcome.done[index]), names[int(row.argmax())], max(rounded), *rounded]
 
 
 def _write_labels(path: Path, cloud: PointCloud, labels: np.ndarray, names: Sequence[str]) -> None:
