@@ -58,7 +58,11 @@ class Signal(Once):
         self.name = name
 
     def strike(self, model):
-        os.kill(os.getpid(), getattr(signal, self.name))
+        if self.name == "SIGINT":  # A terminal sends it to all of a command's processes.
+            os.killpg(os.getpgrp(), signal.SIGINT)
+        else:
+            os.kill(os.getppid() if model.trainer.world_size > 1 else os.getpid(), getattr(signal, self.name))
+        time.sleep(0.3)
 
 
 class KillWhileSaving(Once):

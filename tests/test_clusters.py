@@ -62,8 +62,11 @@ def test_two_machines_through_torchrun():
 @pytest.mark.slow
 def test_two_devices_resume_exactly_and_their_errors_are_short():
     words = *TWO_RANKS, "trainer.devices=2", "trainer.max_epochs=4"
-    assert finish(start(*words, *fault("Signal", name="SIGKILL", step=6), "output_dir=a"))[0] != 0
-    assert [finish(start("resume=a"))[0], finish(start(*words, "output_dir=b"))[0]] == [0, 0]
+    assert finish(start(*words, *fault("Signal", name="SIGTERM", step=6), "output_dir=a"))[0] == 143
+    assert torch.load("a/last.ckpt")["global_step"] == 4
+    with pytest.raises(InputError, match="began on 2 device"):
+        pointurrl.train("resume=a", "trainer.devices=1")
+    assert [finish(start("resume=a", "trainer.devices=2"))[0], finish(start(*words, "output_dir=b"))[0]] == [0, 0]
     assert_close(*(torch.load(f"{run}/last.ckpt")["state_dict"] for run in "ab"), atol=0, rtol=0)
     status, output = finish(start(*words, *fault("Diverge")))
     assert (status, "error: The loss stopped being finite at step 9" in output) == (2, True), output
@@ -78,6 +81,8 @@ def test_a_failed_job_spares_the_others_and_the_sweep_finishes_only_what_is_miss
     sweep([*words, "seed=0,1,2,3"], lambda config: again.append(config) or run_experiment(config))
     assert [(config["seed"], bool(config["resume"])) for config in again] == [(1, True), (3, False)]
     assert not list(Path().glob("grid/*/error.txt"))
+    sweep([*words, "seed=2", "mask.mean=0.55,0.7"], lambda config: again.append(config["mask"]["mean"]))
+    assert again[2:] == [0.7], "the other job is there already, under another name"
     with pytest.raises(InputError, match="already holds a run with other settings"):
         sweep([*words, "model.lr=0.1"], run_experiment)
 
@@ -103,7 +108,7 @@ def test_a_restart_by_the_scheduler_goes_on_with_its_own_run(monkeypatch):
 
 
 def test_wandb_gets_the_whole_story_in_one_run_across_a_resume():
-    words = *PRETRAIN, "trainer.max_epochs=3", "trainer.log_every_n_steps=2", "logger=wandb", *fault("Crash", step=11)
+    words = *PRETRAIN, "trainer.max_epochs=3", "trainer.log_every_n_steps=2", "logger=wandb", *fault("Crash", step=15)
     with pytest.raises(RuntimeError, match="power cut"):
         pointurrl.train(*words, "output_dir=a")
     run = pointurrl.train("resume=a")
@@ -112,6 +117,7 @@ def test_wandb_gets_the_whole_story_in_one_run_across_a_resume():
     assert (first.exit_code, second.exit_code, second.config["model"]["queue_size"]) == (1, 0, 64)
     for key in ("train/mask_ratio", "lr", "clouds_per_second", "train/step_loss"):
         assert [step for step, _ in first.values(key) + second.values(key)] == list(range(1, 18, 2)), key
+    assert [step for step, _ in first.values("train/loss") + second.values("train/loss")] == [5, 11, 17]
     for key in ("train/reconstruction_loss", "train/contrastive_loss", "val/probe_accuracy", "test/probe_accuracy"):
         assert second.values(key)[-1][1] == pytest.approx(run.metrics[key])
     assert second.values("clouds/reconstruction/count")[0][1] == 16

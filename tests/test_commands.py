@@ -88,11 +88,11 @@ def test_memory_does_not_grow_with_the_number_of_files(classifier):
 
 
 def test_classes_go_into_a_table_in_which_names_stay_text(classifier):
-    paths = [scans.save("=cmd().xyz", shape(0)), scans.save_box("b.stl")]
+    paths = [scans.save("=cmd().xyz", shape(0)), scans.save_box("b\udce9.stl")]
     assert run_main("predict", *paths, "--model", classifier.folder, "--output", "out.csv") == 0
     with Path("out.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [row["path"] for row in rows] == ["'=cmd().xyz", "b.stl"]
+    assert [row["path"] for row in rows] == ["'=cmd().xyz", r"b\udce9.stl"]
     for row, expected in zip(rows, classifier.model.predict_proba(paths), strict=True):
         assert row["class"] == ["'=1+1", "airplane", "shelf"][expected.argmax()]
         assert float(row["probability of shelf"]) == pytest.approx(expected[2], abs=1e-5)
@@ -110,11 +110,12 @@ def test_segmentation_labels_every_point_at_full_precision(segmenter, suffix):
 
 
 def test_many_files_get_a_folder_in_which_none_replaces_another(segmenter):
-    for name in ("a/x.xyz", "a/x.npy", "b/x.xyz", "b/y.las"):
+    for name in ("a/x.xyz", "a/x.npy", "a/x.npy.ply", "b/x.xyz", "b/y.las"):
         scans.save(Path("scans", name), shape(13))
     for _ in range(2):
         written = pointurrl.predict("scans", segmenter.model, "scans/out").written
         assert [str(path.relative_to("scans/out")) for path in written] == [
+            "a/x.npy.2.ply",
             "a/x.npy.ply",
             "a/x.xyz.ply",
             "b/x.ply",

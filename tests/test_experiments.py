@@ -163,7 +163,8 @@ def test_few_shot_gives_the_mean_and_spread_of_its_folds_and_resumes():
     scores = [fold["test/accuracy"] for fold in folds]
     assert (run.metrics["test/accuracy"], run.metrics["test/accuracy_std"]) == (mean(scores), stdev(scores))
     assert len({tuple(fold) for fold in folds}) == 3, "each fold has its own classes"
-    Path("a/fold_2/last.ckpt").unlink()
+    for name in ("metrics.json", "fold_2/metrics.json", "fold_2/last.ckpt"):
+        Path("a", name).unlink()
     assert pointurrl.train("resume=a").metrics == run.metrics
 
 

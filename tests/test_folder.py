@@ -41,7 +41,7 @@ def test_any_tree_will_do_for_pretraining_but_not_for_classes():
         scans.save(Path("scans", name), shape(number))
     scans.save_box("scans/d.stl")
     run = pointurrl.train("experiment=pretrain_folder", "data.root=scans", *SMALL)
-    assert run.metrics["test/num_samples"] == 1
+    assert run.metrics["test/num_samples"] == 2
     assert "test/probe_accuracy" not in run.metrics
     with pytest.raises(InputError, match=r"a\.xyz is not in the folder of a class"):
         folder("scans", labels="classes")
@@ -54,22 +54,23 @@ def test_railway_trains_are_a_class():
 
 def test_small_classes_are_repeated_and_a_single_file_is_trained_on():
     data = folder(scans.objects(Path("scans"), counts=(11, 2, 1)), labels="classes", balance=0.5)
-    assert np.bincount(data.splits["train"].labels).tolist() == [9, 3, 3]
-    assert np.bincount(data.splits["test"].labels).tolist() == [2, 1]
+    assert np.bincount(data.splits["train"].labels).tolist() == [9, 4, 3]
+    assert np.bincount(data.splits["test"].labels).tolist() == [2]
 
 
 def test_all_unreadable_files_are_listed_before_training():
     root = scans.objects(Path("scans"))
     layouts.write(root / "bowl/empty.ply", "")
     layouts.write(root / "shelf/point.xyz", "1 2 3\n")
+    (root / "shelf/zlink.ply").symlink_to("gone.ply")
     words = "experiment=classify_folder", "data.root=scans", *SMALL
     for _ in range(2):  # The second time from the cache.
-        with pytest.raises(InputError, match=r"(?s)2 of 17 files.*empty\.ply is empty.*point\.xyz has no extent"):
+        with pytest.raises(InputError, match=r"(?s)3 of 18 files.*empty\.ply is empty.*point\.xyz has no extent"):
             pointurrl.train(*words)
     assert not Path("runs").exists()
-    with pytest.warns(UserWarning, match="2 of 17 files"):
+    with pytest.warns(UserWarning, match="3 of 18 files"):
         run = pointurrl.train(*words, "data.skip_unreadable=true")
-    assert sum(map(len, json.loads((run.folder / "split.json").read_text()).values())) == 15 + 3
+    assert len(json.loads((run.folder / "split.json").read_text())["digests"]) == 15
 
 
 def test_a_model_is_never_tested_on_a_file_that_it_was_trained_on():
@@ -78,11 +79,12 @@ def test_a_model_is_never_tested_on_a_file_that_it_was_trained_on():
     run = pointurrl.train("experiment=classify_folder", "data.root=scans", *SMALL, "data.batch_size=64")
     assert sorted(root.rglob("*")) == before
     saved = json.loads((run.folder / "split.json").read_text())
-    scans.save(root / "bowl/a new one.xyz", shape(3))
+    scans.save(root / "bowl/a new one.xyz", shape(3, 90))
+    shutil.copy(root / saved["train"][0], root / f"shelf/a copy{Path(saved['train'][0]).suffix}")
     assert pointurrl.evaluate(run.folder).metrics["test/num_samples"] == 3 + 1
     assert folder(root, split=run.folder / "split.json").split["train"] == saved["train"]
     assert pointurrl.train(f"resume={run.folder}", "trainer.max_epochs=2").metrics["test/num_samples"] == 4
-    scans.save("others/shelf/1.xyz", shape(11))
+    scans.save(Path("others", saved["train"][0]), shape(11))  # The same name, but another object.
     assert pointurrl.evaluate(run.folder, "data.root=others").metrics["test/num_samples"] == 1
     scans.save("others/vase/1.xyz", shape(15))
     with pytest.raises(InputError, match="class vase, which the model lacks"):
@@ -104,8 +106,8 @@ def test_point_labels_come_from_a_field_or_a_side_file():
 
 def test_labels_can_be_words_or_missing_and_follow_their_rows():
     rows = [f"{x},{y},{z},{'top' if y > 0 else 'bottom' if x > 0 else ''}" for x, y, z in shape(0) - shape(0).mean(0)]
-    for name in "ab":
-        layouts.write(Path(f"scans/{name}.csv"), "\n".join(["x,y,z,Region", "nan,0,0,top", "0,1,0,top", *rows]))
+    for name in "12":
+        layouts.write(Path(f"scans/{name}.csv"), "\n".join(["x,y,z,Region", "nan,0,0,", f"0,{name},0,top", *rows]))
     data = folder("scans", labels="points", label_field="region")
     cloud = data.splits["train"].store[0]
     assert (data.point_class_names, set(cloud.point_labels)) == (("bottom", "top"), {-1, 0, 1})
@@ -129,3 +131,21 @@ def test_scenes_with_colour_in_map_coordinates():
     assert np.mean(run.model.predict("rooms/2.laz") == room[:, 6]) > 0.8
     with pytest.raises(InputError, match="has no colours"):
         run.model.predict(scans.save("bare.xyz", room[:, :3]))
+
+
+def test_twins_stay_together_and_every_task_holds_out_the_same_files():
+    for name in ("a", "b"):
+        scans.labelled_objects(Path("scans", name), 10)
+    for path in Path("scans/a").glob("*.xyz"):
+        scans.save(path.with_suffix(".npy"), np.loadtxt(path))
+    tested, *others = (folder("scans", labels=labels).split["test"] for labels in ("auto", "classes", "points"))
+    assert others == [tested, tested]
+    stems = [{Path(name).stem for name in folder("scans").split[split]} for split in ("train", "test")]
+    assert (len(stems[1]), stems[0] & stems[1]) == (2, set())
+
+
+def test_test_folders_count_at_any_depth_and_odd_names_reach_the_report():
+    root = scans.objects(Path("scans"), "2024/may/{name}/{split}")
+    (root / "2024").rename(root / "caf\udce9")  # As an archive from Windows unpacks.
+    run = pointurrl.train("experiment=pretrain_folder", "data.root=scans", *SMALL)
+    assert run.metrics["test/num_samples"] == 6

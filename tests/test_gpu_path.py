@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from copy import deepcopy
 from importlib.util import find_spec
 
@@ -34,7 +35,8 @@ class StaysOnDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("task", [Pretrainer, Classifier, PartSegmenter, SemanticSegmenter, Completer])
-def test_a_step_never_waits_for_its_device(task):
+def test_a_step_never_waits_for_its_device(task, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # The meta device has none.
     data = ready(small_data(sampling="fps"))
     train, meta = data.splits["train"], torch.device("meta")
     data._resident = Resident(train.store, train.indices, train.labels, meta)
@@ -132,7 +134,7 @@ def test_the_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
     from pointurrl.ops.with_triton import farthest_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    signature = {"points": "*fp32", "chosen": "*i64", "size": "i32", "count": "i32", "BLOCK": "constexpr"}
-    source = triton.compiler.ASTSource(farthest_kernel, signature, {"BLOCK": 8192})
+    signature = {"points": "*fp32", "chosen": "*i64", "size": "i32", "count": "constexpr", "BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(farthest_kernel, signature, {"count": 2048, "BLOCK": 8192})
     target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
     assert triton.compile(source, target, {"num_warps": 16}).asm["cubin"]

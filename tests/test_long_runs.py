@@ -88,18 +88,25 @@ def test_every_task_resumes_exactly_at_any_step(step, words):
         assert_same_run(pointurrl.train("resume=a").folder, "b")
 
 
-def test_a_finished_run_can_be_extended():
-    pointurrl.train(*PRETRAIN, "output_dir=a")
-    pointurrl.train("resume=a", "trainer.max_epochs=3")
+@pytest.mark.parametrize("limit", ["trainer.max_epochs=1", "trainer.max_steps=8"])
+def test_a_finished_run_can_be_extended(limit):
+    pointurrl.train(*PRETRAIN, "trainer.max_epochs=3", limit, "output_dir=a")
+    pointurrl.train("resume=a", "trainer.max_epochs=3", "trainer.max_steps=-1")
     history = pointurrl.training.read_history("a")
-    assert (list(history["train/loss"]), list(history["test/probe_accuracy"])) == ([5, 11, 17], [18])
+    assert ({5, 11, 17} - set(history["train/loss"]), list(history["test/probe_accuracy"])) == (set(), [18])
+    for word in ("trainer.accumulate_grad_batches=2", "trainer.limit_train_batches=2"):
+        with pytest.raises(InputError, match="cannot be set when resuming"):
+            pointurrl.train("resume=a", word)
+    Path("a/last.ckpt").unlink()
+    with pytest.raises(InputError, match="is gone"):
+        pointurrl.train("resume=a")
 
 
 @pytest.mark.parametrize(
     ("words", "status", "saved", "message"),
     [
         (fault("Signal", name="SIGTERM"), 143, 9, "Go on with: pointurrl-train resume='a b'"),
-        (fault("Signal", name="SIGINT"), 130, 9, "Go on with: pointurrl-train resume='a b'"),
+        ([*fault("Signal", name="SIGINT"), "data.num_workers=1"], 130, 9, "Go on with: pointurrl-train resume='a b'"),
         ([*fault("KillWhileSaving"), "save_every_minutes=0"], -9, 8, ""),
         ([*fault("FillDisk"), "save_every_minutes=0"], 2, 8, "File too large. What the run had saved is whole"),
     ],

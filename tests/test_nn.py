@@ -79,7 +79,7 @@ def test_both_attention_paths_agree():
 
 def test_stochastic_depth_drops_whole_clouds_and_keeps_the_mean():
     block, update = Block(4, 1, drop_path=0.25), torch.ones(4000, 3, 4)
-    added = block._add(torch.zeros_like(update), update)
+    added = block._add(torch.zeros_like(update), lambda tokens, skip: tokens + 1, 0)
     assert (added.flatten(1).std(dim=1) == 0).all()
     assert (added == 0).float().mean() == pytest.approx(0.25, abs=0.03)
     assert added.mean() == pytest.approx(1, abs=0.04)

@@ -80,7 +80,7 @@ def test_models_a_to_d(contrastive_weight, mask_token):
 
 
 def test_training_draws_a_ratio_for_each_batch():
-    ratios = Record(lambda trainer, _: trainer.callback_metrics["train/mask_ratio"].item())
+    ratios = Record(lambda _, model: model.mask_ratio)
     model = Pretrainer(ENCODER | {"num_patches": 64, "depth": 1}, contrastive_weight=0)
     bare_trainer(max_epochs=6, callbacks=[ratios]).fit(model, small_data(batch_size=2))
     paper = stats.truncnorm(-0.6, 1.8, loc=0.55, scale=0.25)
@@ -89,7 +89,7 @@ def test_training_draws_a_ratio_for_each_batch():
 
 @pytest.mark.parametrize(("ratio", "hidden"), [(0, 1), (1, 15)])
 def test_training_keeps_a_patch_on_each_side(ratio, hidden):
-    trainer = bare_trainer(limit_train_batches=1)
+    trainer = bare_trainer(limit_train_batches=1, log_every_n_steps=1)
     trainer.fit(small_model(mask={"mean": ratio, "std": 0}), small_data())
     assert trainer.callback_metrics["train/mask_ratio"] == hidden / 16
     assert trainer.callback_metrics["train/loss"].isfinite()

@@ -75,6 +75,13 @@ def test_an_objs_negative_indices_count_from_their_own_line():
     assert (found.xyz[:, 2].mean(), found.num_rows) == (pytest.approx(2.5, abs=0.01), 6)
 
 
+def test_an_off_file_with_colours_and_any_polygons():
+    corners = "".join(f"{x} {y} 0 255 0 0 255\n" for x, y in [(0, 0), (1, 0), (1, 1), (0.5, 2), (0, 1), (-1, 0)])
+    Path("a.off").write_text(f"COFF\n6 2 0\n{corners}5 0 1 2 3 4\n3 0 4 5\n")
+    found = read_points("a.off")
+    assert (np.mean(found.xyz[:, 0] < 0), found.colors[0].tolist()) == (pytest.approx(0.25, abs=0.002), [255, 0, 0])
+
+
 def test_a_scenes_parts_are_put_in_their_places():
     scene = trimesh.Scene()
     for x in (0, 10):
@@ -107,6 +114,11 @@ TEXTS = {
     "pandas without names": [",0,1,2", *lines(before="{},")],
     "point names": lines(before="P{},"),
     "trailing separators": ["x,y,z", *(f"{row}," for row in lines())],
+    "numbered with gaps": [f"{3 * number},{row}" for number, row in enumerate(lines())],
+    "a named first point": ["name,x,y,z", f"BM1,{lines()[0]}", *lines(before="{},")[1:]],
+    "units": ["x;y;z", "m;m;m", *lines(";")],
+    "tabs between groups": [f"{row}\t255\t0\t0" for row in lines(" ")],
+    "minus signs": [row.replace("-", "\N{MINUS SIGN}") for row in lines()],
     "aligned": lines("", form="{:>12}"),
     "non-finite": [*lines()[:3], "nan,1,2", "1,inf,2", "1,,2", *lines()[3:]],
 }
@@ -128,6 +140,9 @@ def test_text_as_people_save_it(name, ending):
         ([*lines(), "1.5,2,3 m"], "line 41, has '3 m'"),
         (["50", *lines(" ")], "cut off"),
         (["a,b,c,d", *lines(order=(0, 0, 1, 2))], "no x, y, z coordinates"),
+        (["id lon lat alt", *lines(" ", before="7 ")], "no x, y, z coordinates"),
+        (["file,width,depth,mass", *lines(before="a.ply,")], "no x, y, z coordinates"),
+        (["x;y;z;n", "1.234,5;2;3;4", "1.234,5;2;3;4"], "line 2, has '1.234,5'"),
         (["x,y,speed", *lines()], "no x, y, z coordinates"),
         (["Dear colleagues,", "here are the scans."], "no points"),
         (["nan nan nan"], "no points that are finite"),
@@ -144,6 +159,8 @@ def test_columns_without_names_are_known_by_their_values():
     found = read_points("a.txt")
     np.testing.assert_allclose(found.normals, normals, atol=1e-5)
     np.testing.assert_array_equal(np.column_stack([found.colors, found.labels]), np.column_stack([COLORS, LABELS]))
+    np.savetxt("a.txt", np.column_stack([XYZ, -10 * COLORS[:, 0], COLORS]))
+    assert (read_points("a.txt").labels, read_points("a.txt").colors.tolist()) == (None, COLORS.tolist())
     scan = "\n".join(" ".join(map(str, row)) for row in np.column_stack([XYZ, LABELS, COLORS]))
     Path("two scans.pts").write_text(f"40\n{scan}\n40\n{scan}\n")
     found = read_points("two scans.pts")

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,7 @@ def _write_onnx(model: PointModel, path: Path) -> None:
     for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph):
         del part.metadata_props[:]  # The tracer's stack traces, with this machine's paths.
     description = _description(model)["pointurrl"] | {"min_points": encoder.min_points}
+    description["preprocessing"] = asdict(model.forward_preprocessing)
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in description.items()})
     with writing(path) as partial:
         partial.write_bytes(proto.SerializeToString())

@@ -30,9 +30,11 @@ def _embed(**options: Any) -> bool:
 
 
 def _search(**options: Any) -> None:
+    from pointurrl.io.text import printable
+
     matches: Any = pointurrl.search(**options)
     for match in matches:
-        print(f"{match.similarity:.4f}  {match.path}")
+        print(f"{match.similarity:.4f}  {printable(match.path)}")
 
 
 def _write(verb: str, **options: Any) -> bool:

@@ -1,5 +1,7 @@
 """What all datasets share: splits, loaders and augmentation on the device."""
 
+import os
+import signal
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -57,6 +59,13 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
+def _leave_signals_to_the_run(worker: int) -> None:
+    """Ctrl-C goes to a whole process group, and the run needs its workers until it has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()
+
+
 class PointDataModule(LightningDataModule):
     """The base of all datasets.
 
@@ -107,8 +116,8 @@ class PointDataModule(LightningDataModule):
             return self._position
         epochs: Any = self.trainer.fit_loop.epoch_progress.current
         batches = vars(self.trainer.fit_loop.epoch_loop.batch_progress.current)["processed"]
-        if epochs.started > epochs.processed and batches < self.trainer.num_training_batches:
-            return {"epoch": epochs.processed, "batches": batches}
+        if (batches or epochs.started > epochs.processed) and batches < self.trainer.num_training_batches:
+            return {"epoch": epochs.started - 1, "batches": batches}
         return {"epoch": epochs.started, "batches": 0}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -146,7 +155,9 @@ class PointDataModule(LightningDataModule):
         # Its own generator: a loader otherwise draws from the global one, and so shifts the masks after a resume.
         options = {"batch_size": dataset.batch_size or self.batch_size, "generator": torch.Generator(), **options}
         workers = self.num_workers if dataset.uses_workers else 0
-        return DataLoader(dataset, collate_fn=_unchanged, num_workers=workers, **options)
+        return DataLoader(
+            dataset, collate_fn=_unchanged, num_workers=workers, worker_init_fn=_leave_signals_to_the_run, **options
+        )
 
     def _training_batches(self) -> Batches:
         return self.splits["train"]

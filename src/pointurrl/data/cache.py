@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +113,7 @@ def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], repor
     """
     family = f"{name}-{_digest([FORMAT_VERSION, settings])}"
     try:
-        stamps = [(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in _stats(sources)]
+        stamps = [_stamp(file, may_be_missing=report is not None) for source in sources for file in source.files]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Restore the file or take it off its list.") from error
     root = cache_root() / "datasets"
@@ -137,8 +137,10 @@ def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], repor
     return store
 
 
-def _stats(sources: Sequence[Source]) -> Iterator[tuple[Path, Any]]:
-    return ((file, file.stat()) for source in sources for file in source.files)
+def _stamp(file: Path, may_be_missing: bool) -> tuple[str, int, int, int]:
+    """With the permissions, since a file that could not be read may be readable now."""
+    stat = file.lstat() if may_be_missing and not file.exists() else file.stat()
+    return str(file), stat.st_size, stat.st_mtime_ns, stat.st_mode
 
 
 def _digest(value: object) -> str:

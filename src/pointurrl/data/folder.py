@@ -32,6 +32,7 @@ class FolderDataModule(ObjectDataModule):
         labels: Of "classes", from the folders' names, or of "points". "auto" takes classes where all files have one.
         test_fraction: Of each class, held out where there is no test folder. It is the same for every seed.
         split: An earlier run's split.json, or its content, to use in place of a new split.
+        classes: Those of a trained model, in place of the ones that the files have.
         up_axis: Of the files. By default y for objects and z for scenes.
         block_size: Makes the files scenes, which keep their scale and are seen in columns this wide.
         color: Give the model each point's colour too.
@@ -42,7 +43,7 @@ class FolderDataModule(ObjectDataModule):
         options: Those of `ObjectDataModule`.
 
     Attributes:
-        split: After `setup`, the names of each split's files and of the classes.
+        split: After `setup`, the names of each split's files.
     """
 
     layout_help = """\
@@ -58,6 +59,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         labels: Literal["auto", "classes", "points"] = "auto",
         test_fraction: float = 0.2,
         split: str | Path | SavedSplit | None = None,
+        classes: Sequence[str] | None = None,
         up_axis: UpAxis | None = None,
         block_size: float | None = None,
         color: bool = False,
@@ -83,7 +85,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             block_size,
         )
         self.labels, self.label_field, self.num_features = labels, label_field, 3 * color
-        self.test_fraction, self.balance = test_fraction, balance
+        self.test_fraction, self.balance, self.classes = test_fraction, balance, classes
         self.skip_unreadable, self.whole_rooms = skip_unreadable, whole_rooms
         self.split = read_split(Path(split).expanduser()) if isinstance(split, str | Path) else split
 
@@ -96,13 +98,11 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         if self.labels == "points":
             self._name_point_classes(root, store)
         labels = self._name_classes(root, entries)
-        positions = divide(entries, labels, self.test_fraction, self.val_fraction, self.split)
+        positions, record = divide(root, entries, {"test": self.test_fraction, "val": self.val_fraction}, self.split)
         for split in ("test", "train"):
             if len(positions[split]) == 0 and not (self.split and split == "train"):  # Scoring needs no training files.
                 raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
-        self.split = {str(split): [entries[index].name for index in some] for split, some in positions.items()}
-        self.split["classes"] = list(self.point_class_names or self.class_names)
-        self._store, self._training = store, positions["train"]
+        self.split, self._store, self._training = record, store, positions["train"]
         if self.preprocessing.block_size is not None:
             return room_splits(store, positions, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
         whole = Objects(store, self.preprocessing, self.score_all_points)
@@ -136,7 +136,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
     def _name_classes(self, root: Path, entries: list[Entry]) -> np.ndarray:
         """Set `class_names`, and give each file's label: 0 where there are no classes."""
         groups = [entry.group or "" for entry in entries]
-        names = (self.split or {}).get("classes") or sorted(set(groups))
+        names = list(self.classes or ()) or sorted(set(groups))
         has_classes = len(names) > 1 and set(groups) <= set(names) - {""} and not self.preprocessing.block_size
         if self.labels == "classes" and not has_classes:
             if unknown := sorted(set(groups) - set(names)):
@@ -151,15 +151,15 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         """Set `point_class_names`, and have the store give their indices, with -1 for a point without a label."""
         found = {name for name in store.point_names if name and not (name[0] == "-" and name[1:].isdecimal())}
         names = sorted(found, key=lambda name: (int(name) if name.isdecimal() else np.inf, name))
-        if self.split and self.split["classes"]:
-            names = self.split["classes"]
+        if self.classes:
+            names = list(self.classes)
         elif (root / "classes.txt").is_file():
             names = read_names(root / "classes.txt")
         numbers = {name: label for label, name in enumerate(names)}
         if not any(name.isdecimal() for name in names):
             numbers |= {str(label): label for label in range(len(names))}
         if unknown := sorted(found - set(numbers)):
-            source = "the model's classes" if self.split else root / "classes.txt"
+            source = "the model's classes" if self.classes else root / "classes.txt"
             raise InputError(f"The files in {root} have the label {unknown[0]}, which is not among {source}. Add it.")
         if not 2 <= len(names) <= _MAX_POINT_CLASSES:
             raise InputError(

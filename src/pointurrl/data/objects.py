@@ -143,11 +143,11 @@ class ObjectDataModule(PointDataModule):
         return super().finish_batch(batch, random)
 
 
-def stratified_split(labels: np.ndarray, fraction: float, at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def stratified_split(labels: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
     """The positions that are kept and those held out: `fraction` of each class, but never all of it."""
     rng = np.random.default_rng(0)
     held_out = np.zeros(len(labels), dtype=bool)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
-        held_out[members[: min(max(at_least, round(fraction * len(members))), len(members) - 1)]] = True
+        held_out[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

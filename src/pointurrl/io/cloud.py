@@ -25,10 +25,23 @@ _OTHER_NAMES = {
     **{
         form.format(axis): axis
         for axis in XYZ
-        for form in ("pos{}", "position{}", "point{}", "coord{}", "{}pos", "{}coord", "{}coordinate", "{}m", "{}mm")
+        for form in (
+            "p{}",
+            "pos{}",
+            "position{}",
+            "point{}",
+            "coord{}",
+            "{}pos",
+            "{}coord",
+            "{}coordinate",
+            "{}m",
+            "{}mm",
+        )
     },
     **{f"points{index}": axis for index, axis in enumerate(XYZ)},  # ParaView's
 }
+
+KNOWN_NAMES = frozenset({*XYZ, *COLORS, *NORMALS, *_LABELS, "id", "index", "intensity", "time", "lon", "lat", "alt"})
 
 
 @lru_cache(1024)
@@ -57,7 +70,9 @@ class PointCloud:
         return len(self.xyz)
 
     def _triple(self, names: Sequence[str]) -> np.ndarray | None:
-        return np.stack([self.fields[name] for name in names], axis=1) if set(names) <= set(self.fields) else None
+        if not all(name in self.fields and self.fields[name].dtype.kind in "fiu" for name in names):
+            return None
+        return np.stack([self.fields[name] for name in names], axis=1)
 
     @cached_property
     def colors(self) -> np.ndarray | None:
@@ -136,6 +151,11 @@ def name_columns(columns: Sequence[np.ndarray], has_intensity: bool = False) -> 
     for index, axis in zip(numeric, XYZ, strict=False):
         names[index] = axis
     rest = numeric[3:]
+    # Four columns are a colour and a label, or an intensity and a colour. Labels are few, and colours at most 255.
+    has_intensity |= len(rest) == 4 and (
+        len(np.unique(columns[rest[3]][:: 1 + len(columns[0]) // 4096])) > 100
+        or (not 0 <= columns[rest[0]].min() <= columns[rest[0]].max() <= 255 and 1 < columns[rest[1]].max() <= 255)
+    )
     if has_intensity and len(rest) % 3:
         names[rest.pop(0)] = "intensity"
     while len(rest) >= 3:
@@ -146,7 +166,9 @@ def name_columns(columns: Sequence[np.ndarray], has_intensity: bool = False) -> 
         for name in NORMALS if are_normals else COLORS if are_colors else [names[rest[0]]]:
             names[rest.pop(0)] = name
     last = len(columns) - 1
-    if not has_intensity and (last not in numeric or (last in rest and _is_whole(columns[last]))):
+    if not has_intensity and (
+        (last not in numeric and columns[last].astype(bool).any()) or (last in rest and _is_whole(columns[last]))
+    ):
         names[last] = "label"
     return dict(zip(names, columns, strict=True))
 
@@ -156,4 +178,4 @@ def _is_whole(values: np.ndarray) -> bool:
 
 
 def _is_row_number(column: np.ndarray) -> bool:
-    return len(column) > 3 and column[1] - column[0] == 1 and _is_whole(column) and bool((np.diff(column) == 1).all())
+    return len(column) > 3 and column[1] > column[0] and _is_whole(column) and bool((column[1:] > column[:-1]).all())

@@ -3,14 +3,14 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from pointurrl.errors import InputError
-from pointurrl.io.cloud import XYZ, PointCloud, check_count, field_name, from_fields, name_columns
+from pointurrl.io.cloud import KNOWN_NAMES, XYZ, PointCloud, check_count, field_name, from_fields, name_columns
 
 # In this order, since a comma between other separators is a decimal comma. None is any white space.
 _SEPARATORS = (";", "\t", "|", ",", None)
@@ -40,9 +40,13 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _as_number(cell: str) -> float:
+    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
 def _is_number(cell: str) -> bool:
     try:
-        float(cell.replace(",", "."))
+        _as_number(cell)
     except ValueError:
         return False
     return "_" not in cell
@@ -52,25 +56,32 @@ def _layout_of(line: str) -> Layout | None:
     """None for a line that is not a point."""
     for separator in _SEPARATORS if not line.lstrip().startswith(_COMMENTS) else ():
         cells = _cells(line, separator)
-        if sum(map(_is_number, cells)) >= 3:
-            numeric = tuple(_is_number(cell) or cell.lower() in _MISSING for cell in cells)
-            return Layout(separator, numeric, is_open=not cells[-1])
+        # Tabs between groups of values, and spaces within them, are all white space.
+        is_mixed = separator == "\t" and any(
+            len(parts) > 1 and all(map(_is_number, parts)) for parts in map(str.split, cells)
+        )
+        if sum(map(_is_number, cells)) >= 3 and not is_mixed:
+            return Layout(
+                separator, tuple(_is_number(cell) or cell.lower() in _MISSING for cell in cells), not cells[-1]
+            )
     return None
 
 
 def _first_point(lines: list[str]) -> tuple[int, Layout] | None:
-    """The first line of numbers alone, or of numbers and words in the same places as the next: a title has both too."""
+    """The first line of numbers alone, or with words and as long as the next, where a title with numbers is not."""
     filled = [index for index, line in enumerate(lines) if line.strip(_BLANK)]
     for position, index in enumerate(filled):
         if (layout := _layout_of(lines[index])) is None:
             continue
         following = (_layout_of(lines[later]) for later in filled[position + 1 : position + 2])
+        fits = (
+            other and len(other.numeric) == len(layout.numeric) and other.numeric[:3] == layout.numeric[:3]
+            for other in following
+        )
         # pandas calls unnamed columns 0, 1, 2.
         cells = _cells(lines[index].lstrip(_BLANK), layout.separator)
         is_header = position == 0 and len(filled) > 1 and cells == list(map(str, range(len(cells))))
-        if not is_header and (
-            all(layout.numeric) or all(other and other.numeric == layout.numeric for other in following)
-        ):
+        if not is_header and (all(layout.numeric) or all(fits)):
             return index, layout
     return None
 
@@ -78,9 +89,10 @@ def _first_point(lines: list[str]) -> tuple[int, Layout] | None:
 def read_delimited(path: Path) -> PointCloud:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head: list[str] = []
-        for count in (8, _LINES_ABOVE):
+        for count in (8, _LINES_ABOVE):  # Few lines are enough where they show that all columns are numbers.
             head += [line for _ in range(count) if (line := file.readline(2**16))]
-            if (found := _first_point(head)) and found[0] < len(head) - 2:
+            found = _first_point(head)
+            if found and found[0] < len(head) - 2 and all(map(_is_number, _cells(head[found[0]], found[1].separator))):
                 break
         if found is None:
             if any("\0" in line for line in head):
@@ -89,33 +101,48 @@ def read_delimited(path: Path) -> PointCloud:
         start, layout = found
         counts = [int(text) for line in head[:start] if (text := line.strip(_BLANK)).isdecimal()][-1:]
         check_count(path, sum(counts), path.stat().st_size / 6)
-        header = _header(path, head[:start], layout)
-        is_pts = path.suffix.lower() == ".pts"
+        header, start = _header(path, head[:start], layout)
+        layout, is_pts = _typed(layout, head[start:], header), path.suffix.lower() == ".pts"
         columns = read_rows(path, chain(head[start:], file), layout, start + 1, counts if is_pts else None)
     check_count(path, sum(counts), len(columns[0]))
     return from_fields(path, dict(zip(header, columns, strict=False)) if header else name_columns(columns, is_pts))
 
 
-def _header(path: Path, above: list[str], layout: Layout) -> list[str] | None:
-    """The columns' names, from the last line above the points that has them."""
+def _typed(layout: Layout, lines: list[str], header: list[str]) -> Layout:
+    """A column is text if it is empty or has a word in `lines`, unless it is a coordinate: there a word is an error."""
+    rows = [_cells(line, layout.separator) for line in lines if not line.lstrip().startswith(_COMMENTS)]
+    columns = zip(*(row for row in rows if len(row) == len(layout.numeric)), strict=True)
+    filled = ([cell for cell in column if cell.lower() not in _MISSING] for column in columns)
+    numeric = [bool(cells) and all(map(_is_number, cells)) for cells in filled]
+    named = [index for index, name in enumerate(header) if field_name(name) in XYZ]
+    for index in named or [index for index, is_numeric in enumerate(layout.numeric) if is_numeric][:3]:
+        numeric[index] = True
+    return replace(layout, numeric=tuple(numeric))
+
+
+def _header(path: Path, above: list[str], layout: Layout) -> tuple[list[str], int]:
+    """The columns' names, from the last line `above` the first clear point that has them, and where the rows begin."""
     width = len(layout.numeric)
-    for line in reversed(above):
+    for index, line in reversed(list(enumerate(above))):
         bare = re.sub(r"^(#|//|%)\s*|\s*[(\[][^,;\t]*?[)\]]", "", line.lstrip(" "))
         for separator in (layout.separator, *_SEPARATORS):
             names = _cells(bare, separator)
             if len({field_name(name) for name in names} & set(XYZ)) < 2:
                 continue
             if len(names) == width or (len(names) == width - 1 and layout.is_open):
-                return [name or f"column{index + 1}" for index, name in enumerate(names)]
+                # A line of units may follow, but one with numbers is a row, however odd.
+                rows = ((at, _cells(above[at], layout.separator)) for at in range(index + 1, len(above)))
+                start = next((at for at, row in rows if len(row) == width and any(map(_is_number, row))), len(above))
+                return [name or f"column{at + 1}" for at, name in enumerate(names)], start
             if not line.lstrip().startswith(_COMMENTS) and any(name.lower() in XYZ for name in names[:2]):
                 raise InputError(
                     f"{path} has {len(names)} names in its header and {width} values in a row. "
                     "Give each column one name; with decimal commas, separate the columns by semicolons."
                 )
     names = _cells(above[-1], layout.separator) if above and not above[-1].lstrip().startswith(_COMMENTS) else []
-    # Unknown names: among more than three numbers, any could be the coordinates.
-    is_unknown = len(names) == width and all(names) and not any(map(_is_number, names))
-    return names if is_unknown and layout.separator and sum(layout.numeric) > 3 else None
+    # Under unknown names, any of more than three columns could be the coordinates. Words between spaces may be a title.
+    is_header = len(names) == width > 3 and all(names) and not any(map(_is_number, names))
+    return names if is_header and (layout.separator or KNOWN_NAMES & set(map(field_name, names))) else [], len(above)
 
 
 def read_rows(
@@ -165,7 +192,7 @@ def _untidy_rows(
                 row.append(cell)
             elif _is_number(cell):
                 marks.update(mark for mark in ",." if mark in cell)
-                row.append(float(cell.replace(",", ".")))
+                row.append(_as_number(cell))
             elif cell.lower() in _MISSING:
                 row.append(np.nan)
             else:

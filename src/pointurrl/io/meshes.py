@@ -8,18 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from pointurrl.errors import InputError
-from pointurrl.io.cloud import COLORS, NORMALS, PointCloud, check_count
+from pointurrl.io.cloud import COLORS, NORMALS, XYZ, PointCloud, check_count, from_fields
 
 ORDERING_DIRECTION = np.sqrt([2.0, 3.0, 5.0])
 """Irrational proportions, so that even the points of a grid or of a symmetric shape differ along it"""
 
 
 def read_mesh(path: Path) -> tuple[PointCloud, np.ndarray | None]:
-    """The vertices of an OBJ, OFF, STL or GLB file, and any triangles (F, 3). No other file is opened."""
+    """The vertices of an OBJ, STL or GLB file, and any triangles (F, 3). No other file is opened."""
     import trimesh
 
     kind = path.suffix.lower()[1:]
-    promised = _off_face_count(path) if kind == "off" else 0
     if kind == "stl":
         _check_stl(path)
     content = _plain_obj(path.read_bytes()) if kind == "obj" else path.read_bytes()
@@ -35,7 +34,6 @@ def read_mesh(path: Path) -> tuple[PointCloud, np.ndarray | None]:
             if part.visual is not None and part.visual.kind == "vertex":
                 colors.append(np.asarray(part.visual.vertex_colors).reshape(-1, 4)[:, :3])  # type: ignore[union-attr]
     xyz, triangles = np.concatenate(vertices), np.concatenate(faces)
-    check_count(path, promised, len(triangles), "faces")
     has_colors = colors and sum(map(len, colors)) == len(xyz)
     fields = dict(zip(COLORS, np.concatenate(colors).T, strict=True)) if has_colors else {}
     return PointCloud(path, xyz, fields, len(xyz)), triangles if len(triangles) else None
@@ -58,14 +56,22 @@ def _plain_obj(content: bytes) -> bytes:
     return b"\n".join(lines)
 
 
-def _off_face_count(path: Path) -> int:
-    """What the header promises. trimesh takes as many faces as it finds."""
-    with path.open("rb") as file:
-        header = re.search(rb"OFF\s*(\d+)\s+(\d+)", re.sub(rb"#.*", b"", file.read(2**16)))
-    if header is None:
+def read_off(path: Path) -> tuple[PointCloud, np.ndarray | None]:
+    """Read here: trimesh takes a cut-off file as it finds it, and fails on faces with different numbers of corners."""
+    text = re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace"))
+    if (header := re.match(r"\s*[A-Z]{0,4}OFF\s*(\d+)\s+(\d+).*", text)) is None:
         raise InputError(f"{path} is not an OFF file: it does not begin with 'OFF' and its counts. Check its suffix.")
-    check_count(path, int(header[1]), path.stat().st_size / 6)
-    return int(header[2])
+    lines, size, num_faces = list(filter(str.strip, text[header.end() :].splitlines())), int(header[1]), int(header[2])
+    check_count(path, size, len(lines))
+    check_count(path, num_faces, len(lines) - size, "faces")
+    x, y, z, *rest = np.loadtxt(lines[:size], ndmin=2).T if size else np.empty((3, 0))
+    colors = rest[3 * ("N" in header[0]) :] if "C" in header[0] else []
+    vertices = from_fields(path, dict(zip((*XYZ, *COLORS), (x, y, z, *colors), strict=False)))
+    faces = lines[size : size + num_faces]
+    if faces and all(face.startswith("3 ") for face in faces):
+        return vertices, np.loadtxt(faces, np.int64, usecols=(1, 2, 3), ndmin=2)
+    fans = [(row[1], row[at], row[at + 1]) for row in map(str.split, faces) for at in range(2, int(row[0]))]
+    return vertices, np.array(fans, dtype=np.int64) if fans else None
 
 
 def _check_stl(path: Path) -> None:

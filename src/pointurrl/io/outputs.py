@@ -1,7 +1,7 @@
 """Results go only where nothing of the user's is lost."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pointurrl.errors import InputError
@@ -18,10 +18,20 @@ def identities(paths: Iterable[Path]) -> Identities:
     return frozenset((stat.st_dev, stat.st_ino) for stat in (path.stat() for path in paths if path.exists()))
 
 
+def _start(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(512).decode("latin-1")
+    return ""
+
+
+def is_table_of_ours(path: Path) -> bool:
+    """Whether it is an index of embeddings or a table of predictions, which have the suffixes of clouds."""
+    start = _start(path) if path.suffix.lower() in (".npz", ".csv") and path.is_file() else ""
+    return (MARK in start and "format_version" in start) or start.startswith(",".join(PREDICTIONS_HEADER))
+
+
 def is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(512)
-    return MARK.encode() in start or start.startswith(",".join(PREDICTIONS_HEADER).encode())
+    return MARK in _start(path) or is_table_of_ours(path)
 
 
 def check_output(

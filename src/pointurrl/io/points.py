@@ -12,7 +12,8 @@ from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.arrays import read_npy_points, read_npz_points
 from pointurrl.io.cloud import MAX_BYTES, PointCloud
 from pointurrl.io.delimited import read_delimited
-from pointurrl.io.meshes import read_mesh, sample_surface
+from pointurrl.io.meshes import read_mesh, read_off, sample_surface
+from pointurrl.io.outputs import is_table_of_ours
 from pointurrl.io.ply import read_ply
 from pointurrl.io.scans import read_e57, read_las, read_pcd
 
@@ -20,7 +21,8 @@ MESH_POINTS = 8192
 _READERS: dict[str, Callable[[Path], PointCloud | tuple[PointCloud, np.ndarray | None]]] = {
     ".ply": read_ply,
     ".pcd": read_pcd,
-    **dict.fromkeys((".obj", ".off", ".stl", ".glb"), read_mesh),
+    ".off": read_off,
+    **dict.fromkeys((".obj", ".stl", ".glb"), read_mesh),
     **dict.fromkeys((".las", ".laz"), read_las),
     ".e57": read_e57,
     ".npy": read_npy_points,
@@ -45,7 +47,7 @@ def read_points(path: str | os.PathLike[str], num_points: int | None = None, see
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
     if not path.is_file():
-        raise InputError(f"{path} is not a file. List a folder's files with pointurrl.find_point_files.")
+        raise InputError(f"{path} is not a file. If it is a folder with point files, list them with find_point_files.")
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path} has an unknown suffix. Convert it to one of: {' '.join(_READERS)}")
     if size == 0:
@@ -71,16 +73,15 @@ def read_points(path: str | os.PathLike[str], num_points: int | None = None, see
 def find_point_files(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The given files, and in the place of each folder the point files in and below it, sorted.
 
-    A folder's hidden files, read-me files and files of labels are passed over.
+    A folder's hidden files, read-me files, files of labels, and our indexes and tables of predictions
+    are passed over.
     """
     found: list[Path] = []
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
-        if not (path := Path(source).expanduser()).is_dir():
-            found.append(path)
-        elif files := list(_walk(path, frozenset())):
-            found += files
-        else:
-            raise InputError(f"{path} holds no point files. These suffixes are read: {' '.join(_READERS)}")
+    paths = [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    for path in paths:
+        found += _walk(path, frozenset()) if path.is_dir() else [path]
+    if paths and not found:
+        raise InputError(f"{paths[0]} holds no point files. These suffixes are read: {' '.join(_READERS)}")
     return list(dict.fromkeys(found))
 
 
@@ -89,15 +90,16 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         return
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from error
+    except OSError:
+        yield folder  # To be reported like a file that cannot be read.
+        return
     if {"config.yaml", "last.ckpt"} <= {entry.name for entry in entries}:  # A run's folder, with its CSV logs.
         return
     for entry in entries:
         name, path = entry.name.lower(), folder / entry.name
-        if name.startswith((".", "__macosx")):
+        if name.startswith((".", "__macosx", "lost+found")):
             continue
         if entry.is_dir():
             yield from _walk(path, above | {real})
         elif path.suffix.lower() in _READERS and not (name.endswith(LABEL_ENDINGS) or _NOT_DATA.fullmatch(name)):
-            yield path
+            yield from () if is_table_of_ours(path) else [path]

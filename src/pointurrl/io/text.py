@@ -49,6 +49,11 @@ def _is_row(fields: list[str], columns: int) -> bool:
         return False
 
 
+def printable(name: str) -> str:
+    """A file's name with any bytes that are not UTF-8 written out, as Python escapes them."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
@@ -56,5 +61,8 @@ def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
         is_formula = isinstance(cell, str) and re.match(r"(?!-[\d.]+$)\s*[=+@-]", cell)
         return f"'{cell}" if is_formula else cell
 
-    with atomic_write(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+    with (
+        atomic_write(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         csv.writer(file).writerows(map(inert, row) for row in rows)

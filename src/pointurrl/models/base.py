@@ -88,7 +88,10 @@ class PointModel(LightningModule):
         # A head that shares this encoder may have given it a class token since.
         checkpoint["hyper_parameters"] = dict(self.hparams) | {"encoder": _plain(self.encoder.settings)}
         if "loops" in checkpoint:
-            checkpoint["epoch_totals"] = self._epoch_totals
+            totals = self._epoch_totals.items()  # As the ranks' mean, since all of them go on from the one file.
+            checkpoint["epoch_totals"] = {
+                key: self.trainer.strategy.reduce(sums.to(self.device).clone()) for key, sums in totals
+            }
         tasks = (base for base in type(self).__mro__ if base.__module__.startswith("pointurrl."))
         checkpoint["pointurrl"] = _plain(
             {
@@ -231,20 +234,31 @@ class PointModel(LightningModule):
         for index, item in enumerate(items):
             yield item if isinstance(item, Placed) else self.place(item, up, f"Input {index}")
 
-    def _batches(self, inputs: Inputs, up: UpAxis | None, batch_size: int) -> Iterator[tuple[Tensor, list[Frame]]]:
+    def _batches(
+        self, inputs: Inputs, up: UpAxis | None, batch_size: int, steps: Preprocessing | None = None
+    ) -> Iterator[tuple[Tensor, list[Frame]]]:
         """Preprocessed points (B, num_points, 3 + features) on the model's device, and their inputs' frames."""
         require_positive(batch_size=batch_size)
+        steps = steps or self.preprocessing
         # Each is reduced at once, so that a batch of large scans is never in memory.
-        reduced = (
-            (self.preprocessing.candidates(one.points, one.frame), one.frame) for one in self._placed(inputs, up)
-        )
+        reduced = ((steps.candidates(one.points, one.frame), one.frame) for one in self._placed(inputs, up))
         while batch := list(islice(reduced, batch_size)):
-            yield self.preprocessing.sample([cloud for cloud, _ in batch], self.device), [frame for _, frame in batch]
+            yield steps.sample([cloud for cloud, _ in batch], self.device), [frame for _, frame in batch]
+
+    @property
+    def forward_preprocessing(self) -> Preprocessing:
+        """That of the points that `forward` takes."""
+        return self.preprocessing
 
     def preprocess(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray:
         """What the network is given for `inputs`, here or in an ONNX export: float32 (B, num_points, 3 + features)."""
-        nothing = torch.empty(0, self.preprocessing.num_points, 3 + self.encoder.num_features)
-        return torch.cat([nothing, *(points.cpu() for points, _ in self._batches(inputs, up, 32))]).numpy()
+        steps = self.forward_preprocessing
+        if steps.block_size is not None:
+            raise InputError(
+                "This model sees scenes in columns. Cut them with pointurrl.transforms.blocks, or predict."
+            )
+        nothing = torch.empty(0, steps.num_points, 3 + self.encoder.num_features)
+        return torch.cat([nothing, *(points.cpu() for points, _ in self._batches(inputs, up, 32, steps))]).numpy()
 
     def embed(
         self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32, precision: EmbedPrecision = "auto"

@@ -121,7 +121,7 @@ class Completer(PointModel):
             self.get_submodule(name).load_state_dict(other.get_submodule(name).state_dict())
 
     @property
-    def partial_preprocessing(self) -> Preprocessing:
+    def forward_preprocessing(self) -> Preprocessing:
         count = max(self.preprocessing.num_points // 4, self.encoder.min_points)
         return replace(self.preprocessing, num_points=count, sampling="fps")
 
@@ -142,7 +142,7 @@ class Completer(PointModel):
         return {"missing_points": missing.points, "missing_share": missing.share}
 
     def _thinned(self, partial: Tensor) -> Tensor:
-        count = self.partial_preprocessing.num_points
+        count = self.forward_preprocessing.num_points
         if partial.shape[1] < count:
             return partial[:, torch.arange(count, device=partial.device) % partial.shape[1]]
         return ops.gather(partial, ops.farthest_point_sample(partial, count))
@@ -205,7 +205,7 @@ class Completer(PointModel):
 
     def check_partial(self, placed: Placed) -> np.ndarray:
         """The points that the network could take, in its frame; or an error if they say too little about a shape."""
-        candidates = self.partial_preprocessing.candidates(placed.points, placed.frame)
+        candidates = self.forward_preprocessing.candidates(placed.points, placed.frame)
         if (distinct := len(np.unique(candidates, axis=0))) < MIN_POINTS:
             raise InputError(
                 f"{placed.name} has only {distinct} different points. Completion needs {MIN_POINTS} or more."
@@ -227,7 +227,7 @@ class Completer(PointModel):
         require(is_possible, "num_points", num_points, f"a whole number from 2 to {MAX_POINTS:,}")
         results, stream = [], self._placed(inputs, up)
         while batch := list(islice(stream, batch_size)):
-            points = self.partial_preprocessing.sample(list(map(self.check_partial, batch)), self.device)
+            points = self.forward_preprocessing.sample(list(map(self.check_partial, batch)), self.device)
             with self.evaluating():
                 predictions = self._predict(points)
             for placed, (missing, share) in zip(batch, predictions, strict=True):

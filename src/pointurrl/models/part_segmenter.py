@@ -100,7 +100,7 @@ class PartSegmenter(Segmenter):
     def predict(
         self, inputs: Inputs, category: str | int | Sequence[str | int] | None = None, *, up: UpAxis | None = None
     ) -> np.ndarray | list[np.ndarray]:
-        """The part of every point, as an index into `class_names`; -1 for a non-finite point.
+        """The part of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
 
         Args:
             category: A name or index for all inputs, or one for each.

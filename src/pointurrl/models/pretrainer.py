@@ -137,6 +137,8 @@ class Pretrainer(PointModel):
         if self.hparams["cuda_graphs"] and self.device.type == "cuda":
             # The gradients are taken inside the graph, where float16's would not be scaled.
             require(self.trainer.precision != "16-mixed", "model.cuda_graphs", True, "false with float16; use bf16")
+            # DDP keeps the gradients' nodes on a stream of its own, which a graph cannot record.
+            require(self.trainer.world_size == 1, "model.cuda_graphs", True, "false on several devices")
             self._replayer = Replayer(self.losses, [one for one in self.parameters() if one.requires_grad])
         self._ratio_seed = self.trainer.strategy.broadcast(
             torch.initial_seed() if self.run_seed is None else self.run_seed

@@ -101,7 +101,7 @@ class SemanticSegmenter(Segmenter):
             self._log_per_class("test/iou", self.label_names, scores["iou"])
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray | list[np.ndarray]:
-        """The class of every point, as an index into `class_names`; -1 for a non-finite point.
+        """The class of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
 
         Args:
             inputs: Files, or arrays (N, 3); (N, 6) for a model with colour. Scenes are in metres, at any offset.

@@ -134,8 +134,8 @@ class PointEncoder(nn.Module):
         tokens, positions = self.embedder(patches.points), self.position(patches.centers)
         tokens = tokens if added is None else tokens + added
         if self.class_token is not None:
-            tokens = torch.cat([self.class_token.expand_as(tokens[:, :1]), tokens], dim=1)
-            positions = torch.cat([self.class_position.expand_as(tokens[:, :1]), positions], dim=1)
+            tokens = torch.cat([self.class_token.expand(tokens.shape[0], 1, -1), tokens], dim=1)
+            positions = torch.cat([self.class_position.expand(tokens.shape[0], 1, -1), positions], dim=1)
         return tokens, positions
 
     def encode(self, patches: Patches, added: Tensor | None = None) -> Encoding:

@@ -6,6 +6,8 @@ import torch
 from pytorch3d.ops import knn_points, sample_farthest_points
 from torch import Tensor
 
+from pointurrl.ops import builtin
+
 
 @cache
 def runs_on(device: torch.device) -> bool:
@@ -19,6 +21,8 @@ def runs_on(device: torch.device) -> bool:
 
 
 def farthest_indices(points: Tensor, count: int, start: Tensor) -> Tensor:
+    if points.is_cuda and torch.cuda.is_current_stream_capturing():  # pytorch3d's FPS reads a value back.
+        return builtin.farthest_indices(points, count, start)
     batch, size, _ = points.shape
     # pytorch3d cannot be told where to start, so that point is moved to the front.
     order = torch.arange(size, device=points.device).repeat(batch, 1)

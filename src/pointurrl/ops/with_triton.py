@@ -20,7 +20,7 @@ def runs_on(device: torch.device) -> bool:
 
 
 @triton.jit
-def farthest_kernel(points, chosen, size, count, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+def farthest_kernel(points, chosen, size, count: tl.constexpr, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
     """One program for each cloud (size, 3). Fills its row of `chosen` from the first column."""
     index = tl.program_id(0).to(tl.int64)
     cloud, row, lanes = points + index * size * 3, chosen + index * count, tl.arange(0, BLOCK)

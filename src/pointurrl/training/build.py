@@ -7,9 +7,9 @@ from lightning.pytorch import Callback
 
 from pointurrl.checkpoints import load
 from pointurrl.data import FewShotDataModule, FolderDataModule, ObjectDataModule, PointDataModule
-from pointurrl.data.folder_layout import SavedSplit
 from pointurrl.errors import InputError, require
 from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
+from pointurrl.models.supervised import SupervisedModel
 from pointurrl.nn import Masking, PointEncoder
 from pointurrl.training.arguments import check_type, construct, construct_foreign, target_of
 from pointurrl.training.config import Config
@@ -17,14 +17,19 @@ from pointurrl.training.probe import LinearProbe
 from pointurrl.training.voting import Voting
 
 
-def build_data(config: Config, task: type[PointModel], split: SavedSplit | None = None) -> PointDataModule:
-    """The data, not yet set up, or an error if it lacks what `task` needs. A folder keeps a checkpoint's `split`."""
+def build_data(config: Config, task: type[PointModel], stored: dict[str, Any]) -> PointDataModule:
+    """The data, not yet set up, or an error if it lacks what `task` needs.
+
+    A folder keeps the split and the classes of the `stored` checkpoint, which is empty for a new model.
+    """
+    split = stored.get("split")
     is_semantic = issubclass(task, SemanticSegmenter)
     labels = "points" if is_semantic else "classes" if issubclass(task, Classifier) else "auto"
     settings = config["data"] | ({"split": None} if split and "split" in config["data"] else {})
     data = construct("data", settings, PointDataModule, seed=config["seed"], whole_rooms=is_semantic, labels=labels)
     if is_folder := isinstance(data, FolderDataModule):
         data.split = split or data.split
+        data.classes = stored["pointurrl"]["class_names"] if stored and issubclass(task, SupervisedModel) else None
     needs = {
         Classifier: ("a label for each object", data.class_names or is_folder),
         PartSegmenter: ("objects with parts", getattr(data, "part_names", None)),

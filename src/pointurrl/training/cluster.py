@@ -18,5 +18,9 @@ def torchrun_layout() -> dict[str, int]:
     return {"devices": devices, "num_nodes": int(environ["WORLD_SIZE"]) // devices}
 
 
-def is_restart() -> bool:
-    return any(environ.get(f"{launcher}_RESTART_COUNT", "0") != "0" for launcher in ("TORCHELASTIC", "SLURM"))
+def is_requeued() -> bool:
+    return environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+
+def is_submitit() -> bool:
+    return "SUBMITIT_EXECUTOR" in environ

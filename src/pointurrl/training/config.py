@@ -29,11 +29,14 @@ _PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "
 # What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
 _RESUMABLE = re.compile(
     r"resume|output_dir|votes|save_every_minutes|allow_changed_data|compile|"
-    r"fewshot\.folds|(trainer|logger|probe|callbacks)\..+|\w*data\.(root|num_workers)"
+    r"fewshot\.folds|(logger|probe|callbacks)\..+|"
+    r"model\.cuda_graphs|trainer\.(?!accumulate_grad_batches|limit_train_batches).+|\w*data\.(root|num_workers)"
 )
+# What says only where and how a run is made, and not which.
+_AS_GIVEN = ("save_every_minutes", "allow_changed_data", "compile", "callbacks")
 _INCIDENTAL = (
-    *("output_dir", "resume", "request", "save_every_minutes", "logger.", "callbacks."),
-    *("trainer.accelerator", "trainer.enable_progress_bar", "trainer.max_time"),
+    *("output_dir", "resume", "request", "logger.", *_AS_GIVEN),
+    *("trainer.accelerator", "trainer.enable_progress_bar"),
 )
 
 
@@ -182,8 +185,10 @@ def load_config(words: Sequence[str]) -> Config:
         require(
             isinstance(settings[section], dict), section, settings[section], f"changed by its keys, as {section}.KEY="
         )
-    if cluster.is_torchrun() and not settings["output_dir"]:
-        raise InputError("Under torchrun, set output_dir to a folder that all the machines share.")
+    if (cluster.is_torchrun() or cluster.is_requeued()) and not settings["output_dir"]:
+        raise InputError(
+            "Under torchrun, or in a job that is requeued, set output_dir, so that each start finds the run."
+        )
     return with_request(settings) | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
 
 
@@ -195,12 +200,11 @@ def continued(config: Config) -> Config:
     stored = _resumed(folder, [])
     if stored.get("request") != config["request"]:
         raise InputError(f"output_dir: {folder} already holds a run with other settings. Choose another.")
-    # What says only where and how it runs is taken as it is given now.
-    ours = {key: value for key, value in config["trainer"].items() if f"trainer.{key}" in _INCIDENTAL}
-    return stored | {
-        "trainer": stored["trainer"] | ours,
-        **{key: config[key] for key in ("save_every_minutes", "callbacks")},
+    trainer = {key: value for key, value in config["trainer"].items() if f"trainer.{key}" in _INCIDENTAL}
+    logger = config["logger"] | {
+        key: stored["logger"][key] for key in {"id"} & set(config["logger"]) & set(stored["logger"])
     }
+    return stored | {key: config[key] for key in _AS_GIVEN} | {"trainer": stored["trainer"] | trainer, "logger": logger}
 
 
 def with_request(config: Config) -> Config:
@@ -210,6 +214,10 @@ def with_request(config: Config) -> Config:
 
 
 def _resumed(folder: Path, overrides: list[Override]) -> Config:
+    if folder.is_file() and folder.name not in ("last.ckpt", "config.yaml"):
+        raise InputError(
+            f"resume: a run goes on from its last.ckpt. Give its folder, or start anew with pretrained={folder}"
+        )
     folder = folder.parent if folder.is_file() else folder
     if not (folder / "config.yaml").is_file():
         raise InputError(f"resume: {folder} has no config.yaml. Give the folder of an earlier run.")

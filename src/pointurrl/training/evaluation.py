@@ -53,7 +53,9 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
     with quiet_lightning():
         config |= {"trainer": checked_trainer_settings(config["trainer"]), "checkpoint": str(path.resolve())}
         scoring_callbacks(config, model)
-        data = build_data(config, type(model), stored.get("split"))
+        data = build_data(
+            config, type(model), stored | {"split": None} if value_of("data.split", overrides) else stored
+        )
         if data.num_features != model.encoder.num_features:
             raise InputError(
                 f"{path} was trained {'with' if model.encoder.num_features else 'without'} colour. Match data.color."
@@ -64,8 +66,6 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
             and not isinstance(data, datasets.FolderDataModule)
         ):
             model.check_classes(data)  # Before the data loads, or is downloaded.
-        if isinstance(data, datasets.FolderDataModule) and data.split is None:  # It was not trained on these files.
-            data.split = {"train": [], "val": [], "test": [], "classes": list(model.class_names)}
         data.setup()
         check_limits(config["trainer"], data)
         model.preprocessing = data.preprocessing  # Rooms are cut into blocks by the model.

@@ -25,7 +25,10 @@ def train(*words: str) -> Run:
 
 def run_experiment(config: Config) -> Run:
     with quiet_lightning():
-        job = check_experiment(continued(config) if cluster.is_restart() and not config["resume"] else config)
+        # torchrun does not tell every machine that it has started the command again.
+        is_unfinished = not Path(config["output_dir"], "metrics.json").expanduser().exists()
+        may_be_restart = cluster.is_requeued() or (cluster.is_torchrun() and is_unfinished)
+        job = check_experiment(continued(config) if may_be_restart and not config["resume"] else config)
         if not cluster.is_first_rank():
             fit(job, [])
             return Run(job.model.eval(), {}, job.folder / "last.ckpt", job.folder)
@@ -99,7 +102,7 @@ def _fold(config: Config, fold: int) -> Config:
 
 def _run_folds(config: Config, folder: Path) -> Run:
     """Each fold is a run in a subfolder. The folder itself gets their mean scores and the last fold's checkpoint."""
-    with claimed(folder, config), open_loggers(config, folder, -1) as loggers:
+    with claimed(folder, config), open_loggers(config, folder) as loggers:
         scores: dict[str, list[float]] = {}
         for fold in range(config["fewshot"]["folds"]):
             stage = _fold(config, fold) | {"logger": _within(config["logger"], f"fold_{fold}")}

@@ -36,8 +36,7 @@ def logging_to(job: Job) -> Iterator[list[Logger]]:
         write_json(job.folder / "split.json", job.data.split)
     if rows := read_rows(job.folder):
         write_rows(job.folder, {step: row for step, row in rows.items() if step < job.steps_done})
-    trained = [step for step, row in rows.items() if not all(key.startswith("test/") for key in row)]
-    with open_loggers(job.config, job.folder, max(trained, default=-1) if job.steps_done else -1) as loggers:
+    with open_loggers(job.config, job.folder) as loggers:
         yield loggers
 
 
@@ -92,7 +91,12 @@ def fit(job: Job, loggers: list[Logger]) -> None:
     resume_from = job.folder / "last.ckpt" if job.steps_done else None
     # Only segmentation has such large tensors, and its shapes are fixed, so the kept blocks fit the next step.
     with _short_failures(config), reusing_memory() if isinstance(job.model, Segmenter) else nullcontext():
-        trainer.fit(job.model, datamodule=job.data, ckpt_path=resume_from, weights_only=True)
+        try:
+            trainer.fit(job.model, datamodule=job.data, ckpt_path=resume_from, weights_only=True)
+        finally:
+            for rank in getattr(trainer.strategy.launcher, "procs", ()):  # Lightning lets spawned ranks train on.
+                rank.kill()
+                rank.join()
     if trainer.world_size > 1 and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()  # Or the scores would wait for the ranks that have left.
 

@@ -3,6 +3,7 @@
 import csv
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class History(Logger):
             self.flush()
 
     def finalize(self, status: str) -> None:
-        if status == "success":
+        with nullcontext() if status == "success" else suppress(OSError):  # Which would hide the failure's own cause.
             self.flush()
 
     def flush(self) -> None:

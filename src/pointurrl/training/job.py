@@ -68,9 +68,13 @@ def prepare(config: Config) -> Job:
 
     # Read now, so that a broken file gets our short error. It also knows what came from `pretrained`.
     stored = read_checkpoint(folder / "last.ckpt") if config["resume"] and (folder / "last.ckpt").exists() else {}
+    if config["resume"] and not stored and (folder / "metrics.json").exists():
+        raise InputError(
+            f"resume: {folder} is finished, and its last.ckpt is gone. Start anew with pretrained={folder}"
+        )
     config |= {"encoder": stored["hyper_parameters"]["encoder"]} if stored else {}
     torch.manual_seed(config["seed"])
-    data = build_data(config, target_of("model", config["model"], PointModel), stored.get("split"))
+    data = build_data(config, target_of("model", config["model"], PointModel), stored)
     parts = build_parts(config, data, None if stored else config["pretrained"])
     data.setup()
     if stored and stored.get("data_fingerprint") != data.fingerprints["train"] and not config["allow_changed_data"]:

@@ -1,5 +1,6 @@
 """The loggers that a run has besides its own log: Weights & Biases, or any of Lightning's."""
 
+import json
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,22 +9,27 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from pointurrl.errors import InputError, require_choice
+from pointurrl.io import write_text
 from pointurrl.plots import Gallery
 from pointurrl.training.arguments import construct_foreign, target_of
 from pointurrl.training.history import History
 
 
 class WeightsAndBiases(WandbLogger):
-    """Leaves out the steps that a resumed run repeats: it has sent them, and W&B cannot take a row back."""
+    """Leaves out the values that a resumed run repeats: it has sent them, and W&B cannot take a row back."""
 
     LOGGER_JOIN_CHAR = "/"
-    last_sent = -1
 
+    @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if step is None or step > self.last_sent or any(key.startswith("test/") for key in metrics):
-            super().log_metrics(metrics, step)
+        path = Path(str(self.save_dir), ".sent_to_wandb.json")
+        latest = json.loads(path.read_bytes()) if path.exists() else {}
+        if new := {key: value for key, value in metrics.items() if step is None or step > latest.get(key, -1)}:
+            super().log_metrics(new, step)
+            write_text(path, json.dumps(latest | dict.fromkeys(new, step or 0)))
 
     def log_pictures(self, pictures: Mapping[str, Path], galleries: Mapping[str, Gallery]) -> None:
         import wandb
@@ -55,8 +61,8 @@ def checked_logger_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def open_loggers(config: dict[str, Any], folder: Path, last_logged: int) -> Iterator[list[Logger]]:
-    """The run's `History`, then any other. `last_logged` is the latest step of an earlier attempt."""
+def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]:
+    """The run's `History`, then any other."""
     settings, target = config["logger"], target_of("logger", config["logger"], Logger)
     if not issubclass(target, WeightsAndBiases):
         yield [History(folder), *([] if target is Logger else [construct_foreign("logger", settings, Logger)])]
@@ -67,8 +73,9 @@ def open_loggers(config: dict[str, Any], folder: Path, last_logged: int) -> Iter
     try:
         # Offline there is nothing to resume: each attempt writes its own files, under the one id.
         own = {"name": settings["name"] or folder.name, "resume": "allow" if settings["mode"] == "online" else None}
-        logger = construct_foreign("logger", settings, WeightsAndBiases, save_dir=folder, config=config, **own)
-        logger.last_sent = last_logged
+        logger = construct_foreign(
+            "logger", settings, WeightsAndBiases, save_dir=folder.absolute(), config=config, **own
+        )
         logger.experiment  # noqa: B018  Opened now, so that the job's stages and ranks join it.
         yield [History(folder), logger]
         status = 0

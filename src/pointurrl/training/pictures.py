@@ -13,6 +13,7 @@ from pointurrl.data.cache import Cloud
 from pointurrl.data.objects import Objects
 from pointurrl.data.rooms import Blocks
 from pointurrl.errors import InputError
+from pointurrl.io.text import printable
 from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
 from pointurrl.models.inputs import Placed
 from pointurrl.models.supervised import SupervisedModel
@@ -45,7 +46,8 @@ def _placed(points: np.ndarray) -> Placed:
 
 def _examples(data: PointDataModule) -> list[_Example]:
     """A few blocks or scenes; or one object of each of the commonest classes, then a second of each, and so on."""
-    test, files = data.splits["test"], data.split["test"] if isinstance(data, FolderDataModule) and data.split else None
+    test = data.splits["test"]
+    files = list(map(printable, data.split["test"])) if isinstance(data, FolderDataModule) and data.split else None
     if isinstance(test, Blocks):
         blocks = test.__getitems__(np.unique(np.linspace(0, len(test) - 1, _SHAPES).astype(int)).tolist())["points"]
         return [_Example(f"block {index + 1}", Cloud(block.numpy())) for index, block in enumerate(blocks)]
@@ -68,7 +70,8 @@ def draw(model: PointModel, data: PointDataModule) -> Pictures:
     """The pictures that the task has, by name. `model` has just been scored on `data`."""
     figures: dict[str, Figure] = {}
     examples = _examples(data)
-    names, inputs = [example.name for example in examples], [_placed(example.cloud.points) for example in examples]
+    names = [example.name for example in examples]
+    inputs = [_placed(example.cloud.points[:, : 3 + data.num_features]) for example in examples]
     galleries = {}
     if isinstance(model, Pretrainer):
         results = list(model.reconstruct(inputs, model.eval_mask_ratio))  # type: ignore[arg-type]

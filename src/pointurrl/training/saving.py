@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pointurrl.errors import InputError
 from pointurrl.io import atomic_write
+from pointurrl.training import cluster
 from pointurrl.training.history import History
 
 # SLURM's notice of the time limit, through submitit, is the third.
@@ -40,6 +41,8 @@ class SaveLast(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         self._saved_at, self._saved_step, self._cost = time.monotonic(), trainer.global_step, 0.0
+        if cluster.is_submitit():  # It passes over SIGTERM, which comes before the signal that requeues the job.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
         # Ranks get a signal at different steps, so several devices stop at once and go on from their last checkpoint.
         if trainer.world_size == 1 and threading.current_thread() is threading.main_thread():
             for number in _STOP_SIGNALS:
@@ -115,13 +118,28 @@ class SaveLast(Checkpoint):
 
     def on_exception(self, trainer: Trainer, model: LightningModule, exception: BaseException) -> None:
         self._release_signals()
+        self._pass_signal_on(trainer)  # It may have ended the loader's workers too, which is then no error.
+
+    def on_load_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if (devices := checkpoint.get("world_size", 1)) != trainer.world_size:
+            raise InputError(
+                f"{self.folder} began on {devices} device(s), which fixed its batches and its schedule. "
+                f"Resume it on as many, or start anew with pretrained={self.folder}"
+            )
 
     def on_save_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= self.extras
+        checkpoint |= self.extras | {"world_size": trainer.world_size}
         # A step that has only begun has not been taken.
         for counts in (progress := checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]).values():
             if isinstance(counts, dict) and counts["ready"] > counts["started"]:
                 counts["ready"], progress["is_last_batch"] = counts["started"], False
+        # Nor is an epoch over that max_steps or max_time has cut short.
+        for counts in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
+            if (
+                counts["completed"] == counts["started"]
+                and progress["current"]["completed"] < trainer.num_training_batches
+            ):
+                counts["processed"] = counts["completed"] = counts["started"] - 1
 
 
 class SaveBest(ModelCheckpoint):

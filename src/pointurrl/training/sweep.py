@@ -13,11 +13,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override, ValueType
 from omegaconf import DictConfig
 
-from pointurrl.errors import InputError, first_line
+from pointurrl.errors import InputError, first_line, reading
 from pointurrl.io import write_text
 from pointurrl.training import cluster
 from pointurrl.training.config import (
@@ -72,27 +73,51 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
         raise InputError("resume continues one run. Leave -m out.")
     folder = Path(first.output_dir or new_folder(first.hydra.runtime.choices.experiment)).expanduser()
     # Without values to sweep over, the one job is named after all its overrides.
-    named = tuple(axes) or tuple({word.partition("=")[0] for word in fixed} - {"output_dir"})
+    own = {override.get_key_element() for override in overrides if not override.is_hydra_override()} - {"output_dir"}
+    named = tuple(key for key in axes or own if key in own)
     names = [_job_name(job_words, named) for job_words in jobs]
     if len(set(names)) < len(names):
         raise InputError(f"Two jobs would share the folder {max(names, key=names.count)}. List each value once.")
+    # A cluster's login node lacks the jobs' GPUs.
     is_local = first.hydra.runtime.choices["hydra/launcher"] == "basic"
+    here = {} if is_local else {"accelerator": "cpu", "devices": 1, "precision": "32"}
+    earlier, folders = _earlier_jobs(folder, names), {}
     with quiet_lightning():
         for job_words, name in zip(jobs, names, strict=True):
-            config = continued(load_config(job_words) | {"output_dir": str(folder / name)})
-            # A cluster's login node lacks the jobs' GPUs.
-            here = {} if is_local else {"accelerator": "cpu", "devices": 1, "precision": "32"}
-            if not _is_finished(folder / name) and not config["resume"]:
+            config = load_config([*job_words, f"output_dir={folder / name}"])
+            folders[name] = earlier.pop(config["request"], folder / name).absolute()
+            config = continued(config | {"output_dir": str(folders[name])})
+            if not config["resume"]:
                 check_experiment(config | {"trainer": config["trainer"] | here})
     arguments = [word for word in as_words(overrides) if not word.startswith("output_dir=")]
-    run_hydra(["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run, job, named))
-    if failed := [name for name in names if (folder / name / _FAILURE).exists()]:
-        causes = "".join(f"\n  {name}: {(folder / name / _FAILURE).read_text().splitlines()[0]}" for name in failed)
+    lost = None
+    try:
+        run_hydra(
+            ["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run, job, named, folders)
+        )
+    except RuntimeError as error:  # submitit's, for a job that was killed.
+        lost = first_line(error)
+    unfinished = [path for path in folders.values() if not _is_finished(path) and (lost or (path / _FAILURE).exists())]
+    if unfinished:
+        causes = ((path / _FAILURE).read_text() if (path / _FAILURE).exists() else str(lost) for path in unfinished)
+        listing = "".join(
+            f"\n  {path.name}: {cause.splitlines()[0]}" for path, cause in zip(unfinished, causes, strict=True)
+        )
         raise InputError(
-            f"{len(failed)} of {len(names)} jobs failed, each with its {_FAILURE}:{causes}\n"
+            f"{len(unfinished)} of {len(names)} jobs failed; see the {_FAILURE} in their folders:{listing}\n"
             f"To finish only those, run the same command with output_dir={shlex.quote(str(folder))}"
         )
     return folder
+
+
+def _earlier_jobs(folder: Path, names: Sequence[str]) -> dict[str, Path]:
+    """The runs that a sweep over other keys has given other names, by their request."""
+    found = {}
+    for path in sorted(folder.glob("*/config.yaml")):
+        if path.parent.name not in names:
+            with reading(path, "a run's settings"):
+                found[yaml.safe_load(path.read_bytes()).get("request")] = path.parent
+    return found
 
 
 def _is_finished(folder: Path) -> bool:
@@ -116,9 +141,9 @@ def _job_name(words: Sequence[str], named: Sequence[str]) -> str:
     return name if len(name.encode()) <= 200 else f"{name[:60]}-{zlib.crc32(name.encode()):08x}"
 
 
-def _run(job: Callable[[Config], object], named: Sequence[str], config: DictConfig) -> None:
+def _run(job: Callable[[Config], object], named: Sequence[str], folders: dict[str, Path], config: DictConfig) -> None:
     """Begin the job, go on with it or leave it be. Its failure is noted in its folder, and stops no other."""
-    folder = Path(config.output_dir, _job_name(HydraConfig.get().overrides.task, named))
+    folder = folders[_job_name(HydraConfig.get().overrides.task, named)]
     (folder / _FAILURE).unlink(missing_ok=True)
     if _is_finished(folder):
         print(f"{folder.name} is finished.")

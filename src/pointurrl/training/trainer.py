@@ -89,6 +89,11 @@ class _ProgressBar(TQDMProgressBar):
         self.on_train_epoch_start(self.trainer)  # Lightning leaves that out for an epoch that is resumed.
 
 
+class _QuietRanks(Callback):
+    def setup(self, *args: Any, **kwargs: Any) -> None:
+        _ignore_advice()
+
+
 def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
     bar = [_ProgressBar()] if settings["enable_progress_bar"] else []
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
@@ -103,6 +108,7 @@ def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: l
     is_parallel = _trainer(settings, [], strategy="auto", plugins=[LightningEnvironment()]).world_size > 1
     # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
     strategy = "ddp_spawn" if is_parallel else "auto"
+    callbacks = [_QuietRanks(), *callbacks] if is_parallel else callbacks
     return _trainer(settings, callbacks, strategy=strategy, plugins=[*plugins, LightningEnvironment()], **options)
 
 
@@ -113,24 +119,28 @@ def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trai
     return _trainer(settings, callbacks, precision="32-true", **single)
 
 
+def _ignore_advice() -> None:
+    for advice in (
+        "does not have many workers",
+        "smaller than the logging interval",
+        "in eval mode at the start of training",  # A frozen encoder is.
+        "The dirpath has changed",  # SaveBest sees to a moved folder.
+        "your dataloader is not resumable",  # Its sampler is.
+        "There is a wandb run already in progress",  # The job's own, which a stage joins.
+        "exists and is not empty",
+        "Total length of .* across ranks is zero",
+        "isinstance.treespec, LeafSpec",
+    ):
+        warnings.filterwarnings("ignore", f".*{advice}")
+
+
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Leave out Lightning's banners, and advice that does not apply here."""
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        for advice in (
-            "does not have many workers",
-            "smaller than the logging interval",
-            "in eval mode at the start of training",  # A frozen encoder is.
-            "The dirpath has changed",  # SaveBest sees to a moved folder.
-            "your dataloader is not resumable",  # Its sampler is.
-            "There is a wandb run already in progress",  # The job's own, which a stage joins.
-            "exists and is not empty",
-            "Total length of .* across ranks is zero",
-            "isinstance.treespec, LeafSpec",
-        ):
-            warnings.filterwarnings("ignore", f".*{advice}")
+        _ignore_advice()
         try:
             for logger in loggers:
                 logger.setLevel(logging.WARNING)

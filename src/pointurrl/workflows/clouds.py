@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,12 @@ def plan_outputs(
         top = os.path.commonpath([os.path.abspath(path.parent) for path in files])  # noqa: PTH100  Links stay.
         below = {path: output / os.path.relpath(path, top) for path in files}
         planned = {path: name if is_las[path] else name.with_suffix(".ply") for path, name in below.items()}
+        # Where files differ only in their suffix or their case, the output's name keeps that and gets a number.
         uses = Counter(str(name).lower() for name in planned.values())
-        planned |= {path: Path(f"{below[path]}.ply") for path, name in planned.items() if uses[str(name).lower()] > 1}
+        for path in [path for path, name in planned.items() if uses[str(name).lower()] > 1]:
+            names = (Path(f"{below[path]}{f'.{number}' * (number > 1)}.ply") for number in count(1))
+            planned[path] = next(name for name in names if not uses[str(name).lower()])
+            uses[str(planned[path]).lower()] += 1
     return {
         path: check_output(name, CLOUD_SUFFIXES + LAS_SUFFIXES * is_las[path], inputs, overwrite)
         for path, name in planned.items()

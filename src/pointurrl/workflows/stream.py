@@ -32,15 +32,14 @@ class Outcome:
 
 
 def list_inputs(sources: Sources, output: str | Path | None = None) -> list[Path]:
-    """The files of `sources`. Our earlier `output` in one of their folders is not among them, unless it is named."""
+    """The files of `sources`. Earlier results in an `output` below one of their folders are not among them."""
     named = [Path(item).expanduser() for item in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
-    files = find_point_files(named)
-    if output is not None and (earlier := Path(output).expanduser().resolve()).exists():
-        given = set(named)
-        if not any(path.resolve().is_relative_to(earlier) for path in named):
-            is_earlier = (path for path in files if path.resolve().is_relative_to(earlier) and path.is_file())
-            ours = {path for path in is_earlier if path not in given and is_ours(path)}
-            files = [path for path in files if path not in ours]
+    files, given = find_point_files(named), set(named)
+    if output is not None and (place := Path(output).expanduser().resolve()).exists():
+        if place.is_dir() and place in {path.resolve() for path in named}:
+            raise InputError(f"The output {output} is one of the inputs, which are never overwritten. Choose another.")
+        if not any(path.resolve().is_relative_to(place) for path in given):
+            files = [path for path in files if not (path.resolve().is_relative_to(place) and is_ours(path))]
     if not files:
         raise InputError("There are no files to read. Give some, or a folder of them.")
     return files
