@@ -56,7 +56,7 @@ def test_search_finds_the_file_with_the_indexs_own_model(classifier, segmenter, 
     query = scans.save("query.xyz", read_points(wanted).xyz[::-1] * 37 + scans.MAP_OFFSET)
     capsys.readouterr()
     assert run_main("search", query, "--index", root / "index.npz", "--top", 3) == 0
-    assert capsys.readouterr().out.splitlines()[::3] == [f"1.0000  {wanted}"]
+    assert capsys.readouterr().out.splitlines()[::3] == [f"1.0000  {wanted}  (the same surface)"]
     assert [found[0].path for found in pointurrl.search([query, query], root / "index.npz")] == 2 * [str(wanted)]
     Path(model).unlink()
     for options, message in [
@@ -66,6 +66,17 @@ def test_search_finds_the_file_with_the_indexs_own_model(classifier, segmenter, 
         with pytest.raises(InputError, match=message):
             pointurrl.search(query, root / "index.npz", **options)
     assert pointurrl.search(query, root / "index.npz", pointurrl.export(classifier.model, "m.safetensors"))
+
+
+def test_another_sampling_of_a_surface_finds_it_first(classifier):
+    for number in range(12):  # Too alike for this small model to tell apart.
+        scans.save_box(f"boxes/{number}.stl", (1, 1.3 ** (number % 4), 1.3 ** (number // 4)))
+    index = pointurrl.embed("boxes", classifier.model)
+    found = pointurrl.search([read_points(path, 1500, seed=1) for path in index.paths], index, classifier.model, top=1)
+    assert [(match.path, match.is_same_surface) for (match,) in found] == [(path, True) for path in index.paths]
+    matches = pointurrl.search(shape(0), index, classifier.model, top=20)
+    assert (len(matches), matches[0].is_same_surface) == (12, False)
+    assert matches == sorted(matches, key=lambda match: -match.similarity)
 
 
 def test_an_index_of_a_later_release_or_of_nothing_is_refused():

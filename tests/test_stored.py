@@ -35,4 +35,4 @@ def test_a_stored_model_gives_the_same_outputs(name):
 
 def test_a_stored_index_is_searched():
     (match,) = pointurrl.search(STORED / "cloud.npy", STORED / "index.npz", STORED / "classifier.ckpt")
-    assert match == ("cloud.npy", pytest.approx(1, abs=1e-3))
+    assert match == ("cloud.npy", pytest.approx(1, abs=1e-3), True)

@@ -34,7 +34,7 @@ def _search(**options: Any) -> None:
 
     matches: Any = pointurrl.search(**options)
     for match in matches:
-        print(f"{match.similarity:.4f}  {printable(match.path)}")
+        print(f"{match.similarity:.4f}  {printable(match.path)}{'  (the same surface)' * match.is_same_surface}")
 
 
 def _write(verb: str, **options: Any) -> bool:

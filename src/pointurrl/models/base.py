@@ -228,7 +228,7 @@ class PointModel(LightningModule):
     def _check_input(self, placed: Placed) -> None:
         self.encoder.warn_if_too_few(len(placed.points), placed.name)
 
-    def _placed(self, inputs: Inputs, up: UpAxis | None) -> Iterator[Placed]:
+    def place_all(self, inputs: Inputs, up: UpAxis | None = None) -> Iterator[Placed]:
         """Each input, read only when it is needed."""
         items: Any = [inputs] if is_single(inputs) else inputs
         for index, item in enumerate(items):
@@ -241,7 +241,7 @@ class PointModel(LightningModule):
         require_positive(batch_size=batch_size)
         steps = steps or self.preprocessing
         # Each is reduced at once, so that a batch of large scans is never in memory.
-        reduced = ((steps.candidates(one.points, one.frame), one.frame) for one in self._placed(inputs, up))
+        reduced = ((steps.candidates(one.points, one.frame), one.frame) for one in self.place_all(inputs, up))
         while batch := list(islice(reduced, batch_size)):
             yield steps.sample([cloud for cloud, _ in batch], self.device), [frame for _, frame in batch]
 

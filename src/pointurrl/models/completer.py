@@ -225,7 +225,7 @@ class Completer(PointModel):
         require_positive(batch_size=batch_size)
         is_possible = num_points is None or (isinstance(num_points, int | np.integer) and 2 <= num_points <= MAX_POINTS)
         require(is_possible, "num_points", num_points, f"a whole number from 2 to {MAX_POINTS:,}")
-        results, stream = [], self._placed(inputs, up)
+        results, stream = [], self.place_all(inputs, up)
         while batch := list(islice(stream, batch_size)):
             points = self.forward_preprocessing.sample(list(map(self.check_partial, batch)), self.device)
             with self.evaluating():

@@ -111,7 +111,7 @@ class PartSegmenter(Segmenter):
         listed = np.array(category, dtype=object)
         results: list[np.ndarray] = []
         with self.evaluating():
-            for placed in self._placed(inputs, up):
+            for placed in self.place_all(inputs, up):
                 if listed.ndim and len(results) == len(listed):
                     raise InputError(f"There are more inputs than the {len(listed)} categories. Give one for each.")
                 index = self.category_index(listed[len(results)] if listed.ndim else category)

@@ -111,7 +111,7 @@ class SemanticSegmenter(Segmenter):
         """
         results = []
         with self.evaluating():
-            for placed in self._placed(inputs, up):
+            for placed in self.place_all(inputs, up):
                 if self.preprocessing.block_size is None:
                     labels = self._label_object(placed)
                 else:

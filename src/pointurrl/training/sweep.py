@@ -29,9 +29,7 @@ from pointurrl.training.config import (
     load_config,
     new_folder,
     parse,
-    plain,
     quoted,
-    with_request,
 )
 from pointurrl.training.experiments import check_experiment
 from pointurrl.training.trainer import quiet_lightning
@@ -56,6 +54,7 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
     if cluster.is_torchrun():
         raise InputError("A sweep starts its own jobs. Leave torchrun out, and see hydra/launcher=submitit_slurm.")
     overrides = parse([*words, *_table_cells(parse(words, sweep=True))], sweep=True)
+    overrides = list({override.key_or_group: override for override in overrides}.values())  # The last of each counts.
     fixed = as_words(override for override in overrides if not override.is_sweep_override())
     axes = {}
     for override in overrides:
@@ -81,23 +80,24 @@ def sweep(words: Sequence[str], job: Callable[[Config], object]) -> Path:
     # A cluster's login node lacks the jobs' GPUs.
     is_local = first.hydra.runtime.choices["hydra/launcher"] == "basic"
     here = {} if is_local else {"accelerator": "cpu", "devices": 1, "precision": "32"}
-    earlier, folders = _earlier_jobs(folder, names), {}
+    earlier, configs = _earlier_jobs(folder, names), []
     with quiet_lightning():
         for job_words, name in zip(jobs, names, strict=True):
             config = load_config([*job_words, f"output_dir={folder / name}"])
-            folders[name] = earlier.pop(config["request"], folder / name).absolute()
-            config = continued(config | {"output_dir": str(folders[name])})
-            if not config["resume"]:
+            config["output_dir"] = str(earlier.pop(config["request"], folder / name).absolute())
+            if "group" in config["logger"]:
+                config["logger"]["group"] = config["logger"]["group"] or folder.resolve().name
+            configs.append(config)
+            if not continued(config)["resume"]:
                 check_experiment(config | {"trainer": config["trainer"] | here})
     arguments = [word for word in as_words(overrides) if not word.startswith("output_dir=")]
     lost = None
     try:
-        run_hydra(
-            ["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run, job, named, folders)
-        )
+        run_hydra(["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run, job, configs))
     except RuntimeError as error:  # submitit's, for a job that was killed.
         lost = first_line(error)
-    unfinished = [path for path in folders.values() if not _is_finished(path) and (lost or (path / _FAILURE).exists())]
+    folders = (Path(config["output_dir"]) for config in configs)
+    unfinished = [path for path in folders if not _is_finished(path) and (lost or (path / _FAILURE).exists())]
     if unfinished:
         causes = ((path / _FAILURE).read_text() if (path / _FAILURE).exists() else str(lost) for path in unfinished)
         listing = "".join(
@@ -141,18 +141,16 @@ def _job_name(words: Sequence[str], named: Sequence[str]) -> str:
     return name if len(name.encode()) <= 200 else f"{name[:60]}-{zlib.crc32(name.encode()):08x}"
 
 
-def _run(job: Callable[[Config], object], named: Sequence[str], folders: dict[str, Path], config: DictConfig) -> None:
+def _run(job: Callable[[Config], object], configs: list[Config], _: DictConfig) -> None:
     """Begin the job, go on with it or leave it be. Its failure is noted in its folder, and stops no other."""
-    folder = folders[_job_name(HydraConfig.get().overrides.task, named)]
+    config = configs[HydraConfig.get().job.num]  # The one that was checked, whatever has been edited since.
+    folder = Path(config["output_dir"])
     (folder / _FAILURE).unlink(missing_ok=True)
     if _is_finished(folder):
         print(f"{folder.name} is finished.")
         return
-    settings: Config = with_request(plain(config)) | {"output_dir": str(folder)}
-    if "group" in settings["logger"]:
-        settings["logger"]["group"] = settings["logger"]["group"] or folder.parent.name
     try:
-        job(continued(settings))
+        job(continued(config))
     except Exception as error:
         print(f"{folder.name} failed: {first_line(error)}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)

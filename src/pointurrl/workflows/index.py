@@ -3,11 +3,11 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -16,24 +16,31 @@ from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.outputs import MARK, check_output, writing
 from pointurrl.models import PointModel
 from pointurrl.models.base import EmbedPrecision
-from pointurrl.models.inputs import Inputs, is_single
+from pointurrl.models.inputs import Inputs, Placed, is_single
 from pointurrl.transforms import UpAxis
+from pointurrl.workflows.outlines import outline, same_surface
 from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
 
 FORMAT_VERSION = 1
 """Of embedding files"""
+# The nearest embeddings, whose outlines are compared with the query.
+_CANDIDATES = 64
 
 
 class Match(NamedTuple):
     path: str
     similarity: float
     """The cosine of the two embeddings"""
+    is_same_surface: bool = False
+    """Whether the query fits the file's points as another sample of them would"""
 
 
 @dataclass(frozen=True)
 class Index:
     embeddings: np.ndarray = field(repr=False)
     """(B, D), float32"""
+    outlines: np.ndarray = field(repr=False)
+    """(B, 256, 3), float16: a few points of each file, in the model's frame"""
     paths: Sequence[str] = field(repr=False)
     model: str
     """Where the model was loaded from; empty for one that was given as an object"""
@@ -56,7 +63,7 @@ class Index:
                     f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."
                 )
             described: list[Any] = [str(stored[key]) for key in ("model", "fingerprint", "up")]
-            return cls(stored["embeddings"], stored["paths"].tolist(), *described)
+            return cls(stored["embeddings"], stored["outlines"], stored["paths"].tolist(), *described)
 
 
 def _fingerprint(model: PointModel) -> str:
@@ -66,6 +73,11 @@ def _fingerprint(model: PointModel) -> str:
     for _, tensor in sorted(model.encoder.state_dict().items()):
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
+
+
+def _mapped(file: IO[bytes], dtype: type) -> np.ndarray:
+    file.flush()
+    return np.asarray(np.memmap(file, dtype, "c"))
 
 
 def embed(
@@ -83,14 +95,21 @@ def embed(
     files, outcome = list_inputs(sources, output), Outcome()
     path = None if output is None else check_output(output, (".npz",), [*files, *source_files(model)], overwrite)
     network = as_model(model, device)
-    # The vectors wait on disk, so that memory does not grow with their number.
-    with writing(path) if path else nullcontext() as partial, tempfile.TemporaryFile(dir=path and path.parent) as spool:
-        inputs = (placed for _, placed in readable(network, files, up, outcome, "Embedding"))
-        for vectors in network.embed_batches(inputs, batch_size=batch_size, precision=precision):
-            spool.write(vectors.tobytes())
-        spool.flush()
-        embeddings = np.asarray(np.memmap(spool, np.float32, "c")).reshape(len(outcome.done), -1)
+    with ExitStack() as stack:
+        partial = stack.enter_context(writing(path)) if path else None
+        # The results wait on disk, so that memory does not grow with their number.
+        vectors, outlines = (stack.enter_context(tempfile.TemporaryFile(dir=path and path.parent)) for _ in range(2))
+
+        def inputs() -> Iterator[Placed]:
+            for _, placed in readable(network, files, up, outcome, "Embedding"):
+                outlines.write(outline(placed).tobytes())
+                yield placed
+
+        for batch in network.embed_batches(inputs(), batch_size=batch_size, precision=precision):
+            vectors.write(batch.tobytes())
         described: dict[str, Any] = {
+            "embeddings": _mapped(vectors, np.float32).reshape(len(outcome.done), -1),
+            "outlines": _mapped(outlines, np.float16).reshape(len(outcome.done), -1, 3),
             "paths": list(map(str, outcome.done)),
             "model": "" if isinstance(model, PointModel) else str(next(iter(source_files(model)), model)),
             "fingerprint": _fingerprint(network),
@@ -98,8 +117,8 @@ def embed(
         }
         if partial:
             with partial.open("wb") as file:
-                np.savez(file, **{MARK: True}, format_version=FORMAT_VERSION, embeddings=embeddings, **described)
-    return Index(embeddings, **described, failures=outcome.failures)
+                np.savez(file, **{MARK: True}, format_version=FORMAT_VERSION, **described)
+    return Index(**described, failures=outcome.failures)
 
 
 def search(
@@ -113,6 +132,7 @@ def search(
 ) -> list[Match] | list[list[Match]]:
     """The `top` files most like a file or cloud, the best first; for several queries, a list of those.
 
+    They are ranked by the cosine of the embeddings, but one that has the query's own surface comes first.
     The model and the up axis are by default those of the index.
     """
     require_positive(top=top)
@@ -133,9 +153,14 @@ def search(
             "Give that with --model, or embed the files again."
         )
     lengths, results = np.sqrt(np.einsum("ij,ij->i", stored.embeddings, stored.embeddings)), []
-    for vector in network.embed(query, up=up or stored.up):
+    for placed in network.place_all(query, up or stored.up):
+        (vector,) = network.embed(placed)
         cosines = stored.embeddings @ vector / (lengths * np.linalg.norm(vector))
+        rows = (-cosines).argsort(kind="stable")[: max(top, _CANDIDATES)].tolist()
+        if (same := same_surface(placed, stored.outlines[rows[:_CANDIDATES]])) is not None:
+            rows.insert(0, rows.pop(same))
+        is_same = [same is not None, *[False] * (top - 1)]
         results.append(
-            [Match(stored.paths[row], float(cosines[row])) for row in (-cosines).argsort(kind="stable")[:top]]
+            [Match(stored.paths[row], float(cosines[row]), flag) for row, flag in zip(rows, is_same, strict=False)]
         )
     return results[0] if is_single(query) else results

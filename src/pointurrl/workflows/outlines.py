@@ -1,0 +1,42 @@
+"""Recognising another sampling of the same surface.
+
+An embedding moves a little with the points that were sampled, and so can lie nearer a similar object's than its own.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointurrl import ops
+from pointurrl.models.inputs import Placed
+from pointurrl.transforms.preprocessing import even_sample
+
+OUTLINE_POINTS = 256
+_QUERY_POINTS = 2048
+# Two samples of a surface are as far from each other as from themselves. Their frames differ a little too.
+_SLACK = 1.5
+
+
+def _sample(placed: Placed, count: int) -> np.ndarray:
+    xyz = placed.points[:, :3]
+    return placed.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), placed.frame.up_axis)])
+
+
+def outline(placed: Placed) -> np.ndarray:
+    """A few of its points in the model's frame, as float16 (OUTLINE_POINTS, 3)."""
+    return np.resize(_sample(placed, OUTLINE_POINTS), (OUTLINE_POINTS, 3)).astype(np.float16)
+
+
+def _spacing(clouds: Tensor) -> Tensor:
+    return ops.knn(clouds, clouds, 2)[0][..., 1].sqrt().mean(dim=1)
+
+
+def same_surface(query: Placed, outlines: np.ndarray) -> int | None:
+    """The position among `outlines` (n, OUTLINE_POINTS, 3) of the one that best fits `query`, if any fits."""
+    ours, theirs = torch.from_numpy(_sample(query, _QUERY_POINTS)).float()[None], torch.from_numpy(outlines).float()
+    forth, back = (
+        gaps.norm(dim=2).mean(dim=1) for gaps in ops.nearest_offsets(theirs, ours.expand(len(theirs), -1, -1))
+    )
+    misfit = torch.maximum(forth / _spacing(ours), back / _spacing(theirs)).nan_to_num(torch.inf)
+    # Among those that fit, the outline's distance to the denser query tells most.
+    return int(forth.masked_fill(misfit > _SLACK, torch.inf).argmin()) if misfit.min() <= _SLACK else None
