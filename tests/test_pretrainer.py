@@ -212,3 +212,21 @@ def test_the_probe_is_scikit_learns_linear_svm():
     theirs = torch.from_numpy(svm.predict(features[600:]))
     assert probe_accuracy(features[:600], labels[:600], features[600:], theirs) > 0.995
     assert probe_accuracy(features[:600], labels[:600], features[600:], labels[600:]) < 0.9
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_a_step_in_parts_has_the_whole_steps_losses_and_gradients(monkeypatch, precision):
+    points, results, sizes = torch.randn(7, 64, 3), [], []
+    for limit in (10**9, 2000):
+        monkeypatch.setattr("pointurrl.models.pretrainer._VALUES_AT_ONCE", limit)
+        torch.manual_seed(0)
+        model = Pretrainer(ENCODER | {"drop_path": 0}, queue_size=32)
+        model.decoder.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
+        with torch.autocast("cpu", enabled=precision == torch.bfloat16):
+            outputs = model.losses(points, 9)
+        (3 * outputs["loss"]).backward()
+        results.append((outputs, torch.cat([one.grad.flatten() for one in model.parameters() if one.requires_grad])))
+    tolerance = 1e-4 if precision == torch.float32 else 0.03
+    assert sizes == [7, 2, 2, 3]
+    assert_close(results[0][0], results[1][0], atol=tolerance, rtol=tolerance)
+    assert (results[0][1] - results[1][1]).norm() < tolerance * results[0][1].norm()

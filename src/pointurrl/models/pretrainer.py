@@ -1,5 +1,6 @@
 """PointUR-RL's pretraining: a masked autoencoder with a variable mask ratio, plus momentum contrast."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from pointurrl import ops
 from pointurrl.errors import require, require_choice, require_positive
 from pointurrl.models import schedule
 from pointurrl.models.base import Batch, PointModel
+from pointurrl.models.early_backward import in_parts
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassMean
 from pointurrl.models.replay import Replayer
@@ -18,6 +20,9 @@ from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
 from pointurrl.nn.decoder import default_depth
 from pointurrl.nn.masking import hidden_count
 from pointurrl.transforms import UpAxis
+
+# Of the blocks' inputs, on a CPU. Each keeps 16 values for the backward pass, and smaller parts slow the products down.
+_VALUES_AT_ONCE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -156,13 +161,24 @@ class Pretrainer(PointModel):
             # First, so that its memory is free again before the rest is built up.
             keys = self.moco.keys(patches.select(self.masking.split(patches.centers, num_hidden)[0]))
         visible, hidden = self.masking.split(patches.centers, num_hidden)
-        encoding, targets = self.encoder.encode(patches.select(visible)), patches.select(hidden)
-        loss = _patch_chamfer(self.decoder(encoding, targets.centers), targets).mean()
-        if self.moco is None:
-            return {"loss": loss, "reconstruction_loss": loss}
-        contrastive_loss, accuracy = self.moco(encoding, keys)
-        parts = {"reconstruction_loss": loss, "contrastive_loss": contrastive_loss, "contrastive_accuracy": accuracy}
-        return {"loss": loss + self.contrastive_weight * contrastive_loss, **parts, "keys": keys}
+        seen, unseen = patches.select(visible), patches.select(hidden)
+
+        def means(tokens: Tensor, rows: slice) -> dict[str, Tensor]:
+            encoding = self.encoder.encode_tokens(tokens, seen.centers[rows])
+            targets = Patches(unseen.centers[rows], unseen.points[rows])
+            loss = _patch_chamfer(self.decoder(encoding, targets.centers), targets).mean()
+            if self.moco is None:
+                return {"loss": loss, "reconstruction_loss": loss}
+            contrast, accuracy = self.moco(encoding, keys[rows])
+            parts = {"reconstruction_loss": loss, "contrastive_loss": contrast, "contrastive_accuracy": accuracy}
+            return {"loss": loss + self.contrastive_weight * contrast, **parts}
+
+        tokens = self.encoder.embedder(seen.points)
+        block_inputs = self.encoder.depth * tokens.shape[1] + self.hparams["decoder_depth"] * self.encoder.num_patches
+        count = math.ceil(len(points) * block_inputs * self.encoder.width / _VALUES_AT_ONCE) if points.is_cpu else 1
+        named = self.named_parameters() if count > 1 else ()
+        later = [one for name, one in named if one.requires_grad and not name.startswith("encoder.embedder.")]
+        return in_parts(means, tokens, later, count) | ({} if self.moco is None else {"keys": keys})
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         num_patches = self.encoder.num_patches

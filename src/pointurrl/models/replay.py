@@ -6,22 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Outputs = dict[str, Tensor]
+from pointurrl.models.early_backward import Outputs, Precomputed, gradients_of
+
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 """Takes work, and gives what repeats it without having done it yet."""
-
-
-class _Precomputed(torch.autograd.Function):
-    """A loss whose gradients are known already. Accumulation, clipping and DDP meet them as they would any others."""
-
-    @staticmethod
-    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *parameters: Tensor) -> Tensor:
-        ctx.gradients = gradients
-        return loss.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *scales: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *torch._foreach_mul(ctx.gradients, scales[0])
 
 
 class _CudaRecorder:
@@ -63,8 +51,7 @@ class Replayer:
             # Without autocast's cache, whose casts of the weights would be made once and not in each replay.
             with torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False):
                 results = self.step(inputs, variant)
-            with torch.autocast(kind, enabled=False):
-                torch._foreach_copy_(self._gradients, torch.autograd.grad(results["loss"], self.parameters))
+            torch._foreach_copy_(self._gradients, gradients_of(results["loss"], self.parameters))
             for name, value in results.items():
                 if name not in outputs:
                     outputs[name] = torch.empty_like(value)
@@ -76,4 +63,4 @@ class Replayer:
         else:
             self.replays[key] = replay = self.replays[key] or self.record(work)
             replay()
-        return outputs | {"loss": _Precomputed.apply(outputs["loss"], self._gradients, *self.parameters)}
+        return outputs | {"loss": Precomputed.apply(outputs["loss"], self._gradients, *self.parameters)}

@@ -129,29 +129,28 @@ class PointEncoder(nn.Module):
             patches = torch.cat([patches, ops.gather(points[..., 3:].float(), indices)], dim=-1)
         return Patches(centers.float(), patches)
 
-    def _sequence(self, patches: Patches, added: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _sequence(self, tokens: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
         """The transformer's tokens and positions, each (B, T, D), with any class token first."""
-        tokens, positions = self.embedder(patches.points), self.position(patches.centers)
-        tokens = tokens if added is None else tokens + added
+        positions = self.position(centers)
         if self.class_token is not None:
             tokens = torch.cat([self.class_token.expand(tokens.shape[0], 1, -1), tokens], dim=1)
             positions = torch.cat([self.class_position.expand(tokens.shape[0], 1, -1), positions], dim=1)
         return tokens, positions
 
-    def encode(self, patches: Patches, added: Tensor | None = None) -> Encoding:
-        """Encode these patches alone: masked ones are left out before, and cost nothing.
+    def encode(self, patches: Patches) -> Encoding:
+        """Encode these patches alone: masked ones are left out before, and cost nothing."""
+        return self.encode_tokens(self.embedder(patches.points), patches.centers)
 
-        Args:
-            added: (B, G, D), added to the patches' tokens before the first block.
-        """
-        tokens = self.transformer(*self._sequence(patches, added))
+    def encode_tokens(self, tokens: Tensor, centers: Tensor) -> Encoding:
+        """Encode embedded patches (B, G, D). From here on, clouds do not affect each other."""
+        tokens = self.transformer(*self._sequence(tokens, centers))
         if self.class_token is None:
-            return Encoding(tokens, None, patches.centers)
-        return Encoding(tokens[:, 1:], tokens[:, 0], patches.centers)
+            return Encoding(tokens, None, centers)
+        return Encoding(tokens[:, 1:], tokens[:, 0], centers)
 
     def encode_levels(self, patches: Patches) -> Tensor:
         """The patch tokens after a third, two thirds and all of the blocks, each normed: (B, G, 3D)."""
-        layers = list(self.transformer.layers(*self._sequence(patches)))
+        layers = list(self.transformer.layers(*self._sequence(self.embedder(patches.points), patches.centers)))
         chosen = (layers[math.ceil(third * self.depth / 3) - 1] for third in (1, 2, 3))
         return torch.cat([self.transformer.norm(layer[:, -patches.centers.shape[1] :]) for layer in chosen], dim=2)
 
