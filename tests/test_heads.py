@@ -123,7 +123,7 @@ def test_a_head_learns_with_a_bare_trainer_and_loads_from_its_path(trained):
 def test_predictions_cover_every_point_in_any_frame_and_order(trained, monkeypatch):
     (model, _), cloud, order = trained, shape(5, 700), np.random.default_rng(0).permutation(700)
     expected = predict(model, cloud)
-    monkeypatch.setattr(segmenter, "_POINTS_AT_ONCE", 99)
+    monkeypatch.setattr(segmenter, "_CPU_POINTS", 99)
     moved, _ = predict(model, [np.vstack([cloud[order] * 37 + 5e6, [np.nan] * 3]), shape(1)])
     if isinstance(model, Classifier):
         assert expected.tolist() == [moved] == model.predict_proba(cloud).argmax(1).tolist()

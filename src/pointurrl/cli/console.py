@@ -1,12 +1,23 @@
 """What the commands print."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 
 from pointurrl.errors import InputError
 from pointurrl.training import NOT_SCORES
+
+
+def import_quickly(module: str) -> None:
+    """Libraries' objects last as long as the command. Searching them for garbage, also at exit, would take seconds."""
+    if module not in sys.modules:
+        gc.disable()
+        import_module(module)
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import pointurrl
-from pointurrl.cli.console import print_scores, short_errors
+from pointurrl.cli.console import import_quickly, print_scores, short_errors
 
 
 def _evaluate(checkpoint: str, overrides: list[str]) -> None:
@@ -113,5 +113,7 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     options = vars(_parser().parse_args())
     with short_errors():
+        if options["run"] is not _summarize:
+            import_quickly("pointurrl.workflows")
         has_failures = options.pop("run")(**options)
     sys.exit(1 if has_failures else 0)

@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pointurrl.cli.console import print_scores, short_errors
+from pointurrl.cli.console import import_quickly, print_scores, short_errors
 
 _HYDRA_QUERIES = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}
 
 
 def main() -> None:
     # Imported here: spawned processes import this module again.
+    import_quickly("pointurrl.training.sweep")
     from pointurrl.training import config, sweep
 
     arguments = sys.argv[1:]

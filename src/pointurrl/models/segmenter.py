@@ -12,8 +12,8 @@ from pointurrl.models.inputs import Placed
 from pointurrl.models.supervised import SupervisedModel
 from pointurrl.nn import PointEncoder, SegmentationHead
 
-# Points that the head labels at once. They bound its memory, whatever the size of the cloud.
-_POINTS_AT_ONCE = 2**15
+# Points that the head labels at once. They bound its memory, and on a CPU keep its layers in the cache.
+_CPU_POINTS, _GPU_POINTS = 2**13, 2**17
 
 
 class Segmenter(SupervisedModel):
@@ -56,7 +56,7 @@ class Segmenter(SupervisedModel):
     ) -> Tensor:
         """Labels (B, Q) for `queries` of the clouds whose samples are `points`, among the `allowed` (B, classes)."""
         encoded, labels = self._encode(points), []
-        for some in queries.split(max(1, _POINTS_AT_ONCE // len(queries)), dim=1):
+        for some in queries.split(max(1, (_CPU_POINTS if queries.is_cpu else _GPU_POINTS) // len(queries)), dim=1):
             logits = self.head(some, *encoded, context)
             labels.append(
                 (logits if allowed is None else logits.masked_fill(~allowed[:, None], -torch.inf)).argmax(dim=2)
