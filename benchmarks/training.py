@@ -22,7 +22,10 @@ MEAN_RATIO = 0.634
 # Each task's batch size and words. Pretraining has one long epoch, with the paper's whole queue in use.
 TASKS = {
     "pretrain": (64, ["experiment=pretrain_synthetic", "data.num_train=32768"]),
-    "classify": (32, ["experiment=classify_modelnet40", "data=synthetic", "data.sampling=random", "data.num_train=2048"]),
+    "classify": (
+        32,
+        ["experiment=classify_modelnet40", "data=synthetic", "data.sampling=random", "data.num_train=2048"],
+    ),
     "parts": (16, ["experiment=segment_shapenetpart", "data=synthetic", "data.num_points=2048", "data.num_train=2048"]),
     "scenes": (16, ["experiment=segment_s3dis", "data=synthetic", "data.num_points=2048", "data.num_train=2048"]),
 }

@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from pointurrl import InputError, PointEncoder, Pretrainer
-from pointurrl.nn import Masking, MoCo, PatchEmbedder, embedder, transformer
+from pointurrl.nn import Masking, MoCo, PatchEmbedder, embedder
 from pointurrl.nn.masking import hidden_count
 from pointurrl.nn.transformer import Block, Transformer
 
@@ -184,17 +184,3 @@ def test_a_key_does_not_depend_on_its_batch():
     assert_close(*(deepcopy(moco).keys(patches)[0] for patches in batches))
     # The query encoder does depend on it, so the shortcut would be there for the taking.
     assert not torch.allclose(*(encoder.encode(patches).tokens[0] for patches in batches), atol=0.01)
-
-
-@pytest.mark.parametrize("skip", [0, 3])
-def test_leaving_dropped_clouds_out_is_multiplying_them_by_zero(monkeypatch, skip):
-    block, tokens, results = transformer.Block(16, 2, 0.4), torch.randn(12, 7, 16, requires_grad=True), []
-    batches = []
-    block.fc1.register_forward_hook(lambda layer, inputs, output: batches.append(len(output)))
-    for threshold in (0, float("inf")):
-        monkeypatch.setattr(transformer, "_WORTH_SKIPPING", threshold)
-        torch.manual_seed(1)
-        output = block(tokens, skip)
-        results.append((output, torch.autograd.grad(output.square().sum(), [tokens, *block.parameters()])))
-    assert_close(*results, atol=1e-4, rtol=1e-4)
-    assert batches[0] < batches[1] == 12

@@ -7,9 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The drop rate times the width from which leaving dropped clouds out saves more than copying the rest costs.
-_WORTH_SKIPPING = 12
-
 
 def position_mlp(width: int) -> nn.Sequential:
     """Patch centres (..., 3) -> (..., D)."""
@@ -71,12 +68,8 @@ class Block(nn.Module):
         residual, keep = tokens[:, skip:] if skip else tokens, 1 - self.drop_path
         if not self.training or keep == 1:
             return residual + branch(tokens, skip)
+        # Dropped clouds are computed too: leaving them out multiplies the shapes, and a CPU's memory grows with those.
         kept = tokens.new_empty(tokens.shape[0], 1, 1).bernoulli_(keep)
-        # Not where more shapes would cost more: a GPU would wait for the count, and bf16 kernels are made for each.
-        is_plain_cpu = tokens.is_cpu and not torch.is_autocast_enabled("cpu")
-        if is_plain_cpu and self.drop_path * tokens.shape[2] >= _WORTH_SKIPPING and 1 < kept.sum() < len(kept):
-            rows = kept.flatten().nonzero()[:, 0]
-            return residual.index_add(0, rows, branch(tokens.index_select(0, rows), skip), alpha=1 / keep)
         return torch.addcmul(residual, branch(tokens, skip), kept.div_(keep))
 
 
