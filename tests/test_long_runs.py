@@ -21,6 +21,7 @@ from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError
+from pointurrl.nn import MoCo
 
 GENERATED = ["data=synthetic", *SMALL, "data.num_train=48", "data.num_test=8", "trainer.max_epochs=3"]
 LOGGED = ["trainer.log_every_n_steps=2", "trainer.limit_test_batches=0"]
@@ -154,17 +155,14 @@ def test_out_of_memory_names_the_batch_size_and_accumulation():
         pointurrl.train(*LONG, *fault("Exhaust", step=1))
 
 
-def test_accumulation_keeps_the_schedule_and_the_momentum():
-    words = *LONG, "trainer.max_epochs=4"
-    whole = pointurrl.train(*words).folder
-    halves = pointurrl.train(*words, "data.batch_size=4", "trainer.accumulate_grad_batches=2").folder
-    assert pointurrl.training.read_history(halves)["lr"] == pointurrl.training.read_history(whole)["lr"]
-    # The key encoder lags the trained one by as much, where twice the updates would halve the lag.
-    lags = [
-        (model.moco.key_encoder.position[0].weight - model.encoder.position[0].weight).norm()
-        for model in map(pointurrl.load, (whole, halves))
-    ]
-    assert 0.6 < lags[1] / lags[0] < 1.6
+def test_accumulation_keeps_the_schedule_and_the_momentum(monkeypatch):
+    updates, rates = [], []
+    monkeypatch.setattr(MoCo, "follow", lambda moco, encoder: updates[-1].append(moco.momentum))
+    for words in ([], ["data.batch_size=4", "trainer.accumulate_grad_batches=2"]):
+        updates.append([])
+        rates.append(pointurrl.training.read_history(pointurrl.train(*LONG, *words).folder)["lr"])
+    assert updates[0] == updates[1] == [1 - 15 / 18] * 18
+    assert rates[0] == rates[1]
 
 
 def test_a_run_in_progress_cannot_be_resumed_beside_itself(straight):

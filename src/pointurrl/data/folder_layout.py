@@ -69,7 +69,7 @@ def divide(
     digests = {entry.name: _digest(root / entry.name) for entry in entries}
     splits = _as_saved(entries, digests, saved) if saved else _drawn(entries, digests, fractions)
     positions = {split: np.flatnonzero(np.equal(splits, split)) for split in _SPLIT_NAMES.values()}
-    names: SavedSplit = {split: [entries[index].name for index in some] for split, some in positions.items()}
+    names: SavedSplit = {split: [entries[index].name for index in some.tolist()] for split, some in positions.items()}
     return positions, names | {"digests": digests}
 
 

@@ -41,7 +41,8 @@ def in_parts(
     if (count := min(count, len(batch))) <= 1:
         return means(batch, slice(None))
     totals: Outputs = {}
-    for_batch, for_parameters = torch.empty_like(batch), []
+    for_batch = torch.empty_like(batch)
+    for_parameters: list[Tensor] = []
     for part in range(count):
         rows = slice(part * len(batch) // count, (part + 1) * len(batch) // count)
         some = batch[rows].detach().requires_grad_()
