@@ -89,13 +89,12 @@ def test_a_failed_job_spares_the_others_and_the_sweep_finishes_only_what_is_miss
 
 def test_submitit_requeues_a_job_from_its_checkpoint():
     status, output = finish(
-        start(
-            "-m", *QUICK, "seed=0", "hydra/launcher=submitit_local", *fault("Signal", name="SIGUSR2"), "output_dir=grid"
-        )
+        start("-m", *QUICK, "hydra/launcher=submitit_local", *fault("Signal", name="SIGUSR2"), "output_dir=grid")
     )
     assert status == 0, output
-    assert "requeu" in "".join(path.read_text() for path in Path("grid/.submitit").rglob("*.out")).lower()
-    assert list(pointurrl.training.read_history("grid/seed=0")["train/loss"]) == [5, 11]
+    (errors,), (scores,) = Path("grid/.submitit").rglob("*.err"), Path("grid").glob("*/metrics.json")
+    assert "Stopped. Go on with" in errors.read_text()
+    assert list(pointurrl.training.read_history(scores.parent)["train/loss"]) == [5, 11]
 
 
 def test_a_restart_by_the_scheduler_goes_on_with_its_own_run(monkeypatch):
