@@ -62,7 +62,7 @@ def test_the_wheel_holds_the_whole_tree_and_runs_outside_it(tmp_path):
         archive.extractall("site")
     for source, packaged in {"src/pointurrl": "site/pointurrl", "conf": "site/pointurrl/conf"}.items():
         for path in (REPOSITORY / source).rglob("*.*"):
-            assert path.suffix == ".pyc" or (packaged / path.relative_to(REPOSITORY / source)).is_file(), path
+            assert "__pycache__" in path.parts or (packaged / path.relative_to(REPOSITORY / source)).is_file(), path
     script = (
         "import sys; sys.path.insert(0, 'site'); import pointurrl.conf; pointurrl.train(*sys.argv[1:]);"
         "print(pointurrl.__file__, pointurrl.conf.__file__, {'wandb', 'trimesh', 'h5py', 'pooch'} & set(sys.modules))"

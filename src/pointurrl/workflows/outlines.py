@@ -28,7 +28,9 @@ def outline(placed: Placed) -> np.ndarray:
 
 
 def _spacing(clouds: Tensor) -> Tensor:
-    return ops.knn(clouds, clouds, 2)[0][..., 1].sqrt().mean(dim=1)
+    """Each cloud's mean distance from a point to the nearest other. Repeats, as in a small outline, do not count."""
+    distinct = (torch.from_numpy(np.unique(cloud, axis=0))[None] for cloud in clouds.numpy())
+    return torch.stack([ops.knn(one, one, min(2, one.shape[1]))[0][..., -1].sqrt().mean() for one in distinct])
 
 
 def same_surface(query: Placed, outlines: np.ndarray) -> int | None:
