@@ -105,9 +105,16 @@ def test_all_the_options_together_train(device):
 
 
 @pytest.mark.slow
-def test_a_compiled_run_ends_like_a_plain_one():
-    plain, compiled = (pointurrl.train(*PRETRAIN, f"compile={choice}").metrics for choice in ("false", "true"))
-    assert compiled["train/loss"] == pytest.approx(plain["train/loss"], rel=1e-3)
+def test_a_compiled_step_has_the_plain_steps_loss_and_gradients():
+    """One step, since AdamW soon magnifies the rounding of gradients that should be zero."""
+    plain, points, results = Pretrainer(ENCODER, queue_size=32), torch.randn(8, 64, 3), []
+    compile_blocks(compiled := deepcopy(plain))
+    for model in (plain, compiled):
+        torch.manual_seed(0)
+        (loss := model.losses(points, 9)["loss"]).backward()
+        results.append((loss, [parameter.grad for parameter in model.parameters()]))
+    assert_close(*results, atol=1e-4, rtol=1e-3)
+    assert pointurrl.train(*PRETRAIN, "compile=true").metrics["test/patch_chamfer_l2"] < 1
 
 
 @needs_triton
