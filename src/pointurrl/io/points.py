@@ -17,6 +17,7 @@ from pointurrl.io.outputs import is_table_of_ours
 from pointurrl.io.ply import read_ply
 from pointurrl.io.scans import read_e57, read_las, read_pcd
 
+Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MESH_POINTS = 8192
 _READERS: dict[str, Callable[[Path], PointCloud | tuple[PointCloud, np.ndarray | None]]] = {
     ".ply": read_ply,
@@ -70,14 +71,18 @@ def read_points(path: str | os.PathLike[str], num_points: int | None = None, see
     return cloud
 
 
-def find_point_files(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Path]:
+def as_paths(sources: Sources) -> list[Path]:
+    return [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+
+
+def find_point_files(sources: Sources) -> list[Path]:
     """The given files, and in the place of each folder the point files in and below it, sorted.
 
     A folder's hidden files, read-me files, files of labels, and our indexes and tables of predictions
     are passed over.
     """
     found: list[Path] = []
-    paths = [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    paths = as_paths(sources)
     for path in paths:
         found += _walk(path, frozenset()) if path.is_dir() else [path]
     if paths and not found:

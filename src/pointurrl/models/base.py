@@ -118,9 +118,9 @@ class PointModel(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         has_muon = self.hparams["optimizer"] == "muon"
-        matrices: dict[str, Any] = {"params": [], "name": "matrices"}
-        vectors: dict[str, Any] = {"params": [], "name": "vectors", "weight_decay": 0.0}  # Biases, norms and tokens.
-        wide: dict[str, Any] = {"params": [], "name": "wide", "muon": True, "lr": 2 * self.lr}
+        matrices: dict[str, Any] = {"params": []}
+        vectors: dict[str, Any] = {"params": [], "weight_decay": 0.0}  # Biases, norms and tokens.
+        wide: dict[str, Any] = {"params": [], "muon": True, "lr": 2 * self.lr}
         for parameter in self.parameters():
             if parameter.requires_grad:
                 is_wide = has_muon and min(parameter.shape) >= 64
@@ -146,7 +146,7 @@ class PointModel(LightningModule):
     def _log_step(self, loss: Tensor, **others: Tensor) -> None:
         """Log each value's mean over the epoch, and now and then the loss of a single step.
 
-        The sums are our own: Lightning's are lost on a resume, and cost a small model a few percent of its step.
+        The sums are our own: Lightning's are lost on a resume.
         """
         if self._is_logged_step:
             # On the host, since Lightning reads a progress bar's value again at every step.

@@ -16,6 +16,7 @@ from pointurrl.errors import InputError, require, require_positive
 from pointurrl.io.cloud import MAX_POINTS
 from pointurrl.models.base import Batch, PointModel
 from pointurrl.models.inputs import Inputs, Placed, is_single
+from pointurrl.models.marked import MarkedCloud
 from pointurrl.models.metrics import ClassMean, completion_scores
 from pointurrl.nn import PatchDecoder, PointEncoder
 from pointurrl.nn.decoder import default_depth
@@ -30,22 +31,13 @@ _SCORES = ("chamfer_l2", "chamfer_l1", "f_score", "input_chamfer_l2")
 
 
 @dataclass(frozen=True)
-class Completion:
+class Completion(MarkedCloud):
     """One completed cloud, as float64 in the input's own frame."""
 
     given: np.ndarray
     """(n, 3): points of the input, unchanged and in their order"""
     predicted: np.ndarray
     """(m, 3)"""
-
-    @property
-    def points(self) -> np.ndarray:
-        """(n + m, 3): the given points, then the predicted ones."""
-        return np.concatenate([self.given, self.predicted])
-
-    @property
-    def is_predicted(self) -> np.ndarray:
-        return np.arange(len(self.given) + len(self.predicted)) >= len(self.given)
 
 
 class Missing(NamedTuple):

@@ -14,6 +14,7 @@ from pointurrl.models import schedule
 from pointurrl.models.base import Batch, PointModel
 from pointurrl.models.early_backward import in_parts
 from pointurrl.models.inputs import Inputs, is_single
+from pointurrl.models.marked import MarkedCloud
 from pointurrl.models.metrics import ClassMean
 from pointurrl.models.replay import Replayer
 from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
@@ -26,7 +27,7 @@ _VALUES_AT_ONCE = 5_000_000
 
 
 @dataclass(frozen=True)
-class Reconstruction:
+class Reconstruction(MarkedCloud):
     """One cloud's patches after masking and decoding, as float64 in the input's own frame."""
 
     visible: np.ndarray
@@ -39,14 +40,8 @@ class Reconstruction:
     """The mean over the hidden patches, in the model's frame; 0 if there are none"""
 
     @property
-    def points(self) -> np.ndarray:
-        """(G * K, 3): the visible points, then the predicted ones."""
-        return np.concatenate([self.visible, self.predicted])
-
-    @property
-    def is_predicted(self) -> np.ndarray:
-        """(G * K,): which of `points` came from the decoder."""
-        return np.arange(len(self.visible) + len(self.predicted)) >= len(self.visible)
+    def given(self) -> np.ndarray:  # type: ignore[override]
+        return self.visible
 
 
 class Pretrainer(PointModel):

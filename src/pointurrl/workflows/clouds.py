@@ -14,12 +14,13 @@ from pointurrl.errors import InputError, require
 from pointurrl.io import write_points
 from pointurrl.io.cloud import COLORS
 from pointurrl.io.outputs import check_output, identities
+from pointurrl.io.points import Sources
 from pointurrl.io.writers import CLOUD_SUFFIXES, LAS_SUFFIXES
 from pointurrl.models import Completer, PointModel, Pretrainer
 from pointurrl.models.inputs import Placed
 from pointurrl.plots.colors import GIVEN, PREDICTED
 from pointurrl.transforms import UpAxis
-from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, readable
 
 
 def plan_outputs(

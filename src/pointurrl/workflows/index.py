@@ -14,12 +14,13 @@ import numpy as np
 from pointurrl.checkpoints.loading import as_model, source_files
 from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.outputs import MARK, check_output, writing
+from pointurrl.io.points import Sources
 from pointurrl.models import PointModel
 from pointurrl.models.base import EmbedPrecision
 from pointurrl.models.inputs import Inputs, Placed, is_single
 from pointurrl.transforms import UpAxis
 from pointurrl.workflows.outlines import outline, same_surface
-from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, readable
 
 FORMAT_VERSION = 1
 """Of embedding files"""

@@ -11,12 +11,13 @@ from pointurrl.errors import InputError
 from pointurrl.io import PointCloud, write_csv, write_points
 from pointurrl.io.cloud import COLORS
 from pointurrl.io.outputs import PREDICTIONS_HEADER, check_output, writing
+from pointurrl.io.points import Sources
 from pointurrl.io.writers import LAS_SUFFIXES, write_labelled_las
 from pointurrl.models import Classifier, PartSegmenter, PointModel, SemanticSegmenter
 from pointurrl.plots.colors import label_colors
 from pointurrl.transforms import UpAxis
 from pointurrl.workflows.clouds import plan_outputs
-from pointurrl.workflows.stream import Outcome, Sources, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, readable
 
 
 def predict(

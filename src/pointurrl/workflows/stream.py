@@ -1,8 +1,7 @@
 """Going through many files, one at a time."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,11 +10,10 @@ from tqdm.auto import tqdm
 from pointurrl.errors import InputError
 from pointurrl.io import PointCloud, find_point_files, read_points
 from pointurrl.io.outputs import is_ours
+from pointurrl.io.points import Sources, as_paths
 from pointurrl.models import PointModel
 from pointurrl.models.inputs import Placed
 from pointurrl.transforms import UpAxis
-
-Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class SkippedFilesWarning(UserWarning):
@@ -33,7 +31,7 @@ class Outcome:
 
 def list_inputs(sources: Sources, output: str | Path | None = None) -> list[Path]:
     """The files of `sources`. Earlier results in an `output` below one of their folders are not among them."""
-    named = [Path(item).expanduser() for item in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    named = as_paths(sources)
     files, given = find_point_files(named), set(named)
     if output is not None and (place := Path(output).expanduser().resolve()).exists():
         if place.is_dir() and place in {path.resolve() for path in named}:
