@@ -13,7 +13,7 @@ defaults:
 
 seed: 0
 output_dir: null # By default runs/<experiment>/<date and time>.
-pretrained: null # A checkpoint to take the encoder and its size from.
+pretrained: null # A checkpoint to take the encoder and its size from; default, for the bundled one; auto, for that if it fits.
 resume: null # A run folder to go on with.
 save_every_minutes: 10 # Also within an epoch.
 allow_changed_data: false # Resume although the training data is no longer the same.

@@ -60,8 +60,9 @@ def test_two_machines_through_torchrun():
 
 
 @pytest.mark.slow
-def test_two_devices_resume_exactly_and_their_errors_are_short():
-    words = *TWO_RANKS, "trainer.devices=2", "trainer.max_epochs=4"
+@pytest.mark.parametrize("recipe", ["paper", "tuned"])
+def test_two_devices_resume_exactly_and_their_errors_are_short(recipe):
+    words = *TWO_RANKS, f"recipe={recipe}", "trainer.devices=2", "trainer.max_epochs=4"
     assert finish(start(*words, *fault("Signal", name="SIGTERM", step=6), "output_dir=a"))[0] == 143
     assert torch.load("a/last.ckpt")["global_step"] == 4
     with pytest.raises(InputError, match="began on 2 device"):

@@ -14,7 +14,7 @@ import pointurrl
 from pointurrl import Completer, InputError, read_points
 from pointurrl.models import completer
 from pointurrl.models.metrics import completion_scores
-from pointurrl.models.muon import Muon
+from pointurrl.models.optimizers import Muon
 from pointurrl.transforms.density import points_between
 from pointurrl.transforms.partial import random_partial, sight_order
 

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from pointurrl import InputError, Pretrainer
 from pointurrl.data import ModelNetDataModule, ShapeNet55DataModule, cache, modelnet, shapes, surfaces
+from pointurrl.data.assemblies import generate_assembly
 from pointurrl.data.cache import Cloud, Source, cached
 from pointurrl.transforms import Preprocessing, augment
 
@@ -255,3 +256,37 @@ def test_surfaces_are_sampled_by_area():
     np.testing.assert_allclose(
         surfaces.rod((1, 0, 0), (3, -2, 4), 0.01).sample(rng, 9000).mean(0), (2, -1, 2), atol=0.05
     )
+
+
+def test_a_prism_of_a_rectangle_is_a_box():
+    rng = np.random.default_rng(0)
+    prism = surfaces.prism(np.array([[1, 3], [-1, 3], [-1, -3], [1, -3]]) / 4, 1).scaled(2)
+    box = surfaces.box((1, 2, 3))
+    assert prism.area == pytest.approx(box.area)
+    assert stats.ks_2samp(prism.sample(rng, 4000), box.sample(rng, 4000)).pvalue.min() > 0.001
+
+
+def test_assemblies_follow_from_their_seed_and_take_all_proportions():
+    made = np.stack([generate_assembly(200, np.random.default_rng(seed)) for seed in [*range(150), 0]])
+    assert np.array_equal(made[0], made[-1])
+    sizes = np.sort(np.ptp(made, axis=1), axis=1)
+    flatness = sizes[:, 0] / sizes[:, 2]
+    assert 0 < flatness.min() < 0.1 < 0.8 < flatness.max()
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"label_fraction": 0.5}, 4),
+        ({"label_fraction": 0.01}, 1),
+        ({"labels_per_class": 3}, 3),
+        ({"labels_per_class": 99}, 8),
+    ],
+)
+def test_fewer_labels_are_taken_from_each_class_by_the_seed(options, count):
+    runs = [ready(small_data(num_train=160, val_fraction=0.2, seed=seed, **options)).splits for seed in (0, 0, 1)]
+    first, again, other = (splits["train"].indices.tolist() for splits in runs)
+    assert np.bincount(runs[0]["train"].labels).tolist() == [count] * 16
+    assert (first == again, first == other) == (True, count == 8)
+    assert len(runs[2]["val"]) == 32
+    assert not set(other) & set(runs[0]["val"].indices)

@@ -3,14 +3,23 @@ import shlex
 import shutil
 from pathlib import Path
 
+import layouts
 import pytest
 import scans
-from support import REPOSITORY, SMALL, command, shape
+from support import REPOSITORY, SMALL, command, run_main, shape
 
+import pointurrl
 from pointurrl.cli.main import _parser
-from pointurrl.training.config import as_words, composed, parse
+from pointurrl.training.config import as_words, composed, parse, value_of
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+DATASETS = {
+    "MODELNET": layouts.modelnet_hdf5,
+    "SHAPENET": layouts.shapenet55,
+    "SCANOBJECTNN": layouts.scanobjectnn,
+    "SHAPENETPART": layouts.shapenetpart_text,
+    "S3DIS": layouts.s3dis_arrays,
+}
 
 
 def blocks(page, language):
@@ -40,12 +49,30 @@ def test_the_python_examples_run(capsys):
     assert "(2048, 3) 1408" in capsys.readouterr().out
 
 
+def run_example(program, *words):
+    """As it stands, but with a small model and generated data in each dataset's layout."""
+    if program == "pointurrl":
+        assert run_main(*words) == 0, words
+    elif words[0].startswith("resume="):
+        pointurrl.train(*words)
+    elif not any("slurm" in word for word in words):  # tests/test_clusters.py runs its local counterpart.
+        shutil.rmtree(value_of("output_dir", parse(set(words) - {"-m"}, sweep=True)) or "none", ignore_errors=True)
+        given = [word for word in words if not word.startswith(("trainer.max_epochs", "data.test", "data.batch_size"))]
+        given = [word.replace("seed=0,1,2", "seed=0") for word in given] + SMALL
+        given += ["data.num_train=48", "data.num_test=16"] if "experiment=pretrain_default" in words else []
+        if "-m" in words:
+            assert (result := command(program, *given)).returncode == 0, result.stderr
+        else:
+            pointurrl.train(*given)
+
+
 @pytest.mark.slow
-def test_the_command_examples_run():
+def test_the_examples_of_every_other_page_run():
     scans.objects(Path("scans")), scans.save("query.ply", shape(0))
-    for name in ("configuration", "own-data", "sharing", "completion"):
-        shutil.rmtree("runs/pre", ignore_errors=True)
-        for program, *words in commands(page := REPOSITORY / f"docs/{name}.md"):
-            result = command(program, *words, *(SMALL if program == "pointurrl-train" else ()))
-            assert result.returncode == 0, result.stderr
-        exec("".join(blocks(page, "python")), {})
+    for name, layout in DATASETS.items():
+        layout(Path(name))
+    for page in sorted(PAGES, key=lambda page: page.stem not in ("README", "results")):  # Others use their runs.
+        for words in commands(page):
+            run_example(*words)
+        if page.stem != "python":
+            exec("".join(blocks(page, "python")), {})

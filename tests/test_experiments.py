@@ -28,6 +28,7 @@ CLASSIFY = ["experiment=classify_modelnet40", "data=synthetic", *SMALL, *GENERAT
 EXPERIMENTS = {
     "demo": (None, GENERATED, PRETRAINING),
     "pretrain_synthetic": (None, GENERATED, PRETRAINING),
+    "pretrain_default": (None, GENERATED, PRETRAINING[:1]),
     "pretrain_shapenet": (layouts.shapenet55, [], [*PRETRAINING, "test/patch_chamfer_l2/table"]),
     "pretrain_modelnet40": (layouts.modelnet_resampled, [], PRETRAINING),
     "classify_modelnet40": (layouts.modelnet_hdf5, ["votes=2"], [*ACCURACY, "test/voted_accuracy"]),

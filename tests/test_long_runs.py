@@ -72,6 +72,7 @@ def test_a_seed_gives_the_same_run_with_any_number_of_workers(straight):
         (6, LONG),
         (7, [*LONG, "data.num_workers=1"]),
         (12, [*LONG, "data.val_fraction=0.3", "select=best"]),
+        (8, [*LONG, "recipe=tuned"]),
         (4, [*LONG, "trainer.accumulate_grad_batches=4"]),
         (9, ["experiment=classify_modelnet40", *GENERATED, *LOGGED, "data.val_fraction=0.3"]),
         (9, ["experiment=segment_shapenetpart", *GENERATED, *LOGGED]),

@@ -8,8 +8,10 @@ NOTEBOOKS = sorted((REPOSITORY / "notebooks").glob("*.ipynb"))
 
 def with_settings(path, words):
     notebook = read(path, 4)
-    (cell,) = (cell for cell in notebook.cells if cell.source.endswith("settings = []"))
-    cell.source = f"settings = {words}"
+    cells = [cell for cell in notebook.cells if cell.source.endswith("settings = []")]
+    assert len(cells) == ("pointurrl.train(" in path.read_text())
+    for cell in cells:
+        cell.source = f"settings = {words}"
     return notebook
 
 

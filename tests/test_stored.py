@@ -24,15 +24,21 @@ def outputs_of(model, cloud):
     return results
 
 
-@pytest.mark.parametrize("name", [*(f"{task}.ckpt" for task in TASKS), "completer.safetensors"])
+FORMAT_1 = [*(f"{task}.ckpt" for task in TASKS), "completer.safetensors"]
+FORMAT_2 = ["tuned_pretrainer.ckpt", "tuned_classifier.ckpt"]
+
+
+@pytest.mark.parametrize("name", FORMAT_1 + FORMAT_2)
 def test_a_stored_model_gives_the_same_outputs(name):
-    expected = json.loads((STORED / "outputs.json").read_text())[name.partition(".")[0]]
+    outputs = STORED / ("outputs.json" if name in FORMAT_1 else "outputs_2.json")
+    expected = json.loads(outputs.read_text())[name.partition(".")[0]]
     found = outputs_of(pointurrl.load(STORED / name), np.load(STORED / "cloud.npy"))
     assert found.keys() == expected.keys()
     for verb, values in found.items():
         np.testing.assert_allclose(values, expected[verb], atol=2e-4, err_msg=verb)
 
 
-def test_a_stored_index_is_searched():
-    (match,) = pointurrl.search(STORED / "cloud.npy", STORED / "index.npz", STORED / "classifier.ckpt")
+@pytest.mark.parametrize(("name", "model"), [("index.npz", STORED / "classifier.ckpt"), ("index_default.npz", None)])
+def test_a_stored_index_is_searched(name, model):
+    (match,) = pointurrl.search(STORED / "cloud.npy", STORED / name, model)
     assert match == ("cloud.npy", pytest.approx(1, abs=1e-3), True)

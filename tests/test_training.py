@@ -17,6 +17,7 @@ from torch.testing import assert_close
 import pointurrl
 from pointurrl import InputError
 from pointurrl.training import config, probe, read_history, trainer
+from pointurrl.training.resuming import load_config
 
 
 @pytest.fixture(scope="module")
@@ -197,14 +198,14 @@ def test_any_path_survives_the_override_grammar(text):
 def test_train_works_inside_another_hydra_application(tmp_path):
     layouts.write(tmp_path / "theirs.yaml", "answer: 42")
     with initialize_config_dir(str(tmp_path), version_base="1.3"):
-        assert config.load_config(["experiment=demo"])["score_untrained"]
+        assert load_config(["experiment=demo"])["score_untrained"]
         assert compose("theirs").answer == 42
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bf16-mixed"), (False, "32-true")])
 def test_the_default_precision_follows_the_hardware(monkeypatch, native, expected):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    settings = config.load_config(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
+    settings = load_config(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
     assert trainer.checked_trainer_settings(settings)["precision"] == expected
 
 

@@ -1,10 +1,12 @@
 # The keys that all datasets of single objects have.
 root: null
-batch_size: 64
+batch_size: ${recipe.batch_size}
 num_points: 1024
 sampling: random # or fps
 normalize: true
-augmentation: stretch # or turn, scale, none
+augmentation: stretch # or turn, tumble, scale, none
 val_fraction: 0.0
+label_fraction: 1.0 # Train on this share of each class,
+labels_per_class: null # and on at most this many of it.
 num_workers: 0
 on_device: false # Keep the training split on the GPU, if it fits.

@@ -3,7 +3,7 @@ _target_: pointurrl.data.FolderDataModule
 batch_size: 16
 test_fraction: 0.2 # Of each class, where there is no test folder.
 split: null # An earlier run's split.json.
-up_axis: null # x, y or z. By default y for objects and z for scenes.
+up_axis: null # x, y, z, or any for objects in any pose. By default y for objects and z for scenes.
 block_size: null # A width, in the files' unit, makes them scenes that are seen in columns.
 color: false
 label_field: null # For segmentation. By default a side file, or a field such as label.

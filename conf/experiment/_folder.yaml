@@ -4,5 +4,6 @@ defaults:
   - override /data: folder
   - override /encoder: tiny
   - override /recipe: tuned
+pretrained: auto
 trainer:
   max_epochs: 60

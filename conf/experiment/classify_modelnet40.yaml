@@ -5,6 +5,5 @@ defaults:
   - override /data: modelnet40
 data:
   sampling: fps
-  batch_size: ${recipe.modelnet_batch_size}
 trainer:
   gradient_clip_val: 10

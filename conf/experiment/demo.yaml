@@ -5,8 +5,6 @@ defaults:
   - override /encoder: tiny
   - override /recipe: tuned
 score_untrained: true
-data:
-  batch_size: 32
 trainer:
   max_epochs: 6
 probe:

@@ -1,5 +1,5 @@
 _target_: pointurrl.models.Completer
-decoder_depth: null # That of the pretrained decoder, or as in pretraining.
+decoder_depth: null # That of the pretrained decoder, or as in pretraining. Another starts a new decoder.
 num_queries: null # Predicted patches: by default enough for three quarters of data.num_points.
 least_missing: 0.25
 most_missing: 0.75

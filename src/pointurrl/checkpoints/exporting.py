@@ -32,13 +32,13 @@ def _description(model: PointModel) -> dict[str, Any]:
 
 
 def _write_safetensors(model: PointModel, path: Path) -> None:
-    """Without the optimiser, the run's settings and file names, or the momentum encoder and its queue."""
+    """Without the optimiser, or the run's settings and file names."""
     from safetensors.torch import save
 
     stored = _description(model)
-    if "contrastive_weight" in stored["hyper_parameters"]:
-        stored["hyper_parameters"]["contrastive_weight"] = 0.0
-    weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items() if not name.startswith("moco.")}
+    changes, state = model.exported_state()
+    stored["hyper_parameters"] |= changes
+    weights = {name: tensor.contiguous() for name, tensor in state.items()}
     with writing(path) as partial:
         partial.write_bytes(save(weights, {SAFETENSORS_KEY: json.dumps({MARK: True} | stored)}))
 

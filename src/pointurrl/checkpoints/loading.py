@@ -17,6 +17,8 @@ from pointurrl.errors import InputError, first_line, reading
 from pointurrl.models.base import FORMAT_VERSION, PointModel
 
 SAFETENSORS_KEY = "pointurrl"
+BUNDLED = "default"
+"""The name of the model that comes with the package. A file or folder of that name is ./default"""
 # Point-MAE's segmentation files store their scores as NumPy scalars, under NumPy 1's name for the function.
 _SCALAR = np.float64(0).__reduce__()[0]
 _NUMPY_SCALARS: list[Any] = [
@@ -33,7 +35,7 @@ def load(source: str | Path, *, num_points: int | None = None, num_patches: int 
 
     Args:
         source: A checkpoint of ours or of Point-MAE, a run folder, a .safetensors export, a Hugging Face repository
-            ("hf://OWNER/REPOSITORY"), or a name such as "point-mae/pretrain".
+            ("hf://OWNER/REPOSITORY"), "default" for the bundled model, or a name such as "point-mae/pretrain".
         num_points, num_patches: In place of those that the model was trained with. Point-MAE's files store neither.
     """
     model = model_from(read_checkpoint(source), source, num_patches)
@@ -59,11 +61,13 @@ def _is_remote(source: str | Path) -> bool:
 
 def source_files(model: PointModel | str | Path) -> list[Path]:
     """The user's own file that `model` names, if it names one."""
-    return [] if isinstance(model, PointModel) or _is_remote(model) else [locate(model).absolute()]
+    return [] if isinstance(model, PointModel) or model == BUNDLED or _is_remote(model) else [locate(model).absolute()]
 
 
 def locate(source: str | Path) -> Path:
     """The file that `load` reads for `source`."""
+    if source == BUNDLED:
+        return Path(__file__).with_name("default.safetensors")
     if _is_remote(source):
         return (hub.fetch if str(source).startswith(hub.PREFIX) else point_mae.fetch)(str(source))
     path = Path(source).expanduser()
@@ -72,7 +76,7 @@ def locate(source: str | Path) -> Path:
         found = [path / name for name in ("best.ckpt", "last.ckpt", "model.safetensors") if (path / name).exists()]
         path = found[0] if found else path / "last.ckpt"
     if not path.is_file():
-        raise InputError(f"There is no checkpoint {path}. Give a run folder, a file or hf://OWNER/REPOSITORY")
+        raise InputError(f"There is no checkpoint {path}. Give a run folder, a file, default or hf://OWNER/REPOSITORY")
     return path
 
 

@@ -47,7 +47,7 @@ def _export(**options: Any) -> None:
     print(f"Wrote {pointurrl.export(**options)}")
 
 
-_MODEL = "a run folder, a checkpoint, a .safetensors export, hf://OWNER/REPOSITORY or a Point-MAE file or name"
+_MODEL = "a run folder, a checkpoint, a .safetensors export, default, hf://OWNER/REPOSITORY or a Point-MAE file or name"
 _CLOUD_OUTPUT = "a .ply, .npz, .csv or .xyz file; for several inputs, a folder"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "sources": {"nargs": "+", "metavar": "FILE_OR_FOLDER"},
@@ -68,7 +68,11 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--mask-ratio": {"type": float, "default": 0.6, "help": "the share of patches to hide (0.6)"},
     "--seed": {"type": int, "default": 0, "help": "of the mask (0)"},
     "--num-points": {"type": int, "help": "in the result (as many as keep the input's density)"},
-    "--up": {"choices": ["x", "y", "z"], "type": str.lower, "help": "the files' up axis (that of the training data)"},
+    "--up": {
+        "choices": ["x", "y", "z", "any"],
+        "type": str.lower,
+        "help": "the files' up axis (that of the training data); any, if each object lies its own way",
+    },
     "--device": {"help": "cpu, cuda, cuda:1, ... (a GPU if there is one)"},
     "--precision": {"choices": ["auto", "32", "bf16"], "default": "auto", "help": "(bf16 where that is faster)"},
     "--batch-size": {"type": int, "default": 32, "help": "files at once (32)"},
@@ -97,7 +101,10 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     files = "sources --model --up --device"
-    add("embed", "turn files into vectors", _embed, f"{files} --batch-size --precision", "an .npz file")
+    embed = add(
+        "embed", "turn files into vectors", _embed, "sources --up --device --batch-size --precision", "an .npz file"
+    )
+    embed.add_argument("--model", default="default", help=f"{_MODEL} (default: the bundled encoder)")
     search = add("search", "list the most similar objects", _search, "query --index --top --up --device")
     search.add_argument("--model", help="the index's model, if it has moved")
     outputs = f"for classes, a .csv file; for segments, {_CLOUD_OUTPUT}; .las or .laz for such an input"

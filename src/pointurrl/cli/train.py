@@ -15,7 +15,7 @@ _HYDRA_QUERIES = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info",
 def main() -> None:
     # Imported here: spawned processes import this module again.
     import_quickly("pointurrl.training.sweep")
-    from pointurrl.training import config, sweep
+    from pointurrl.training import config, resuming, sweep
 
     arguments = sys.argv[1:]
     if _HYDRA_QUERIES & {argument.partition("=")[0] for argument in arguments}:
@@ -31,7 +31,7 @@ def main() -> None:
         if options.multirun:
             print(f"\nThe sweep is in {sweep.sweep(words, _run)}")
         else:
-            _run(config.load_config(words))
+            _run(resuming.load_config(words))
 
 
 def _run(config: dict[str, Any]) -> None:

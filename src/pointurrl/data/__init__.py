@@ -9,9 +9,10 @@ from pointurrl.data.s3dis import S3DISDataModule
 from pointurrl.data.scanobjectnn import ScanObjectNNDataModule
 from pointurrl.data.shapenet55 import ShapeNet55DataModule
 from pointurrl.data.shapenetpart import ShapeNetPartDataModule
-from pointurrl.data.synthetic import SyntheticDataModule
+from pointurrl.data.synthetic import AssortedDataModule, SyntheticDataModule
 
 __all__ = [
+    "AssortedDataModule",
     "FewShotDataModule",
     "FolderDataModule",
     "ModelNetDataModule",

@@ -102,6 +102,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         for split in ("test", "train"):
             if len(positions[split]) == 0 and not (self.split and split == "train"):  # Scoring needs no training files.
                 raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
+        positions["train"] = positions["train"][self._labelled(labels[positions["train"]])]
         self.split, self._store, self._training = record, store, positions["train"]
         if self.preprocessing.block_size is not None:
             return room_splits(store, positions, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
@@ -194,5 +195,5 @@ def _read_file(
         names = list(map(str, values.tolist()))
     if preprocessing.block_size is not None:
         return [sorted_room(Cloud(frame.to_model(points).astype(np.float32), 0, labels, names))]
-    rows = even_sample(points[:, :3], kept, frame.up_axis) if len(points) > kept else slice(None)
+    rows = even_sample(points[:, :3], kept, frame.rotation) if len(points) > kept else slice(None)
     return [Cloud(frame.to_model(points[rows]), 0, None if labels is None else labels[rows], names)]

@@ -1,6 +1,6 @@
 """Datasets of single objects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from pointurrl.data.cache import CloudStore, Source, cached
 from pointurrl.data.resident import Resident, fits
 from pointurrl.errors import require
 from pointurrl.transforms import Preprocessing
+from pointurrl.transforms.augmentation import flip
 
 
 class Objects(Batches):
@@ -70,6 +71,8 @@ class ObjectDataModule(PointDataModule):
         num_points, normalize, sampling: See `pointurrl.transforms.Preprocessing`.
         score_all_points: Score parts on all of a cloud's points, and not only on the sample that the encoder sees.
         on_device: Keep the training split on the device if it fits, and draw its batches there.
+        label_fraction, labels_per_class: Train on only this share of each class (at least one object), and on at most
+            this many. The seed chooses which.
         options: Those of `PointDataModule`.
 
     Attributes:
@@ -86,11 +89,15 @@ class ObjectDataModule(PointDataModule):
         sampling: Literal["random", "fps"] = "random",
         score_all_points: bool = True,
         on_device: bool = False,
+        label_fraction: float = 1.0,
+        labels_per_class: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(root, **options)
         self.preprocessing, self.score_all_points = Preprocessing(num_points, normalize, sampling), score_all_points
-        self.on_device = on_device
+        require(0 < label_fraction <= 1, "label_fraction", label_fraction, "above 0 and at most 1")
+        require(labels_per_class is None or labels_per_class > 0, "labels_per_class", labels_per_class, "at least 1")
+        self.on_device, self.label_fraction, self.labels_per_class = on_device, label_fraction, labels_per_class
         self._resident: Resident | None = None
         self.point_class_names = tuple(f"{name}_{part}" for name, parts in self.part_names.items() for part in parts)
 
@@ -113,11 +120,19 @@ class ObjectDataModule(PointDataModule):
             if len(whole[split]) == 0:
                 raise self._wrong_layout(f"The {split} split in {self.root} is empty.")
         kept, held_out = stratified_split(whole["train"].labels, self.val_fraction)
+        kept = kept[self._labelled(whole["train"].labels[kept])]
         splits: dict[Split, Any] = {"train": whole["train"].subset(kept, self.seed), "test": whole["test"]}
         if self.val_fraction:
             require(len(held_out) > 0, "data.val_fraction", self.val_fraction, "large enough to hold out a shape")
             splits["val"] = whole["train"].subset(held_out)
         return splits
+
+    def _labelled(self, labels: np.ndarray) -> np.ndarray:
+        """Which of the training objects, whose classes are `labels`, are trained on."""
+        rng = np.random.default_rng(self.seed)
+        return _some_of_each(
+            labels, lambda size: min(max(1, round(self.label_fraction * size)), self.labels_per_class or size), rng
+        )
 
     def point_class_counts(self) -> list[int]:
         train = self.splits["train"]
@@ -140,14 +155,21 @@ class ObjectDataModule(PointDataModule):
         if self.preprocessing.sampling == "fps":
             kept = self.preprocessing.thin(batch["points"][..., :3], random)
             batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}
+        if random and self.preprocessing.up_axis == "any":  # Which way a principal axis points is partly chance.
+            batch = batch | {"points": flip(batch["points"])}
         return super().finish_batch(batch, random)
+
+
+def _some_of_each(labels: np.ndarray, count: Callable[[int], int], rng: np.random.Generator) -> np.ndarray:
+    """A mask with `count(size)` members of each class."""
+    chosen = np.zeros(len(labels), dtype=bool)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        chosen[members[: count(len(members))]] = True
+    return chosen
 
 
 def stratified_split(labels: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
     """The positions that are kept and those held out: `fraction` of each class, but never all of it."""
-    rng = np.random.default_rng(0)
-    held_out = np.zeros(len(labels), dtype=bool)
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(labels == label))
-        held_out[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
+    held_out = _some_of_each(labels, lambda size: min(round(fraction * size), size - 1), np.random.default_rng(0))
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

@@ -18,6 +18,19 @@ class Surface(NamedTuple):
         matrix = np.eye(3) if rotation is None else rotation.T
         return Surface(self.area, lambda rng, count: self.sample(rng, count) @ matrix + np.asarray(position))
 
+    def scaled(self, factor: float) -> "Surface":
+        return Surface(self.area * factor**2, lambda rng, count: factor * self.sample(rng, count))
+
+
+def joined(surfaces: Sequence[Surface]) -> Surface:
+    areas = np.array([surface.area for surface in surfaces])
+
+    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
+        counts = rng.multinomial(count, areas / areas.sum())
+        return np.concatenate([surface.sample(rng, share) for surface, share in zip(surfaces, counts, strict=True)])
+
+    return Surface(areas.sum(), sample)
+
 
 def turn(axis: int, angle: float) -> np.ndarray:
     """The rotation about x (0), y (1) or z (2)."""
@@ -31,8 +44,8 @@ def _pick(rng: np.random.Generator, weights: np.ndarray, count: int) -> np.ndarr
     return np.repeat(np.arange(len(weights)), rng.multinomial(count, weights / weights.sum()))
 
 
-def box(size: Sequence[float], center: Sequence[float] = (0, 0, 0)) -> Surface:
-    x, y, z = size
+def box(size: ArrayLike, center: ArrayLike = (0, 0, 0)) -> Surface:
+    x, y, z = size = np.asarray(size)
     faces = np.array([y * z, x * z, x * y])
 
     def sample(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -77,3 +90,30 @@ def ball(radius: float, center: ArrayLike, stretch: float = 1.0) -> Surface:
     """A sphere, `stretch` times as tall as it is wide."""
     angles = np.linspace(0, np.pi, 9)
     return lathe(radius * np.sin(angles).clip(0), -stretch * radius * np.cos(angles)).placed(center)
+
+
+def sheet(line: np.ndarray, height: float) -> Surface:
+    """The line through the points (n, 2) of x and z, drawn out along y."""
+    steps = np.diff(line, axis=0)
+    lengths = np.linalg.norm(steps, axis=1)
+
+    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
+        step = _pick(rng, lengths, count)
+        x, z = (line[step] + rng.random((count, 1)) * steps[step]).T
+        return np.stack([x, height * (rng.random(count) - 0.5), z], axis=1)
+
+    return Surface(height * lengths.sum(), sample)
+
+
+def prism(corners: np.ndarray, height: float) -> Surface:
+    """A `sheet` round the `corners` (n, 2), with both ends closed by triangles from the y axis."""
+    following = np.roll(corners, -1, axis=0)
+    triangles = abs(corners[:, 0] * following[:, 1] - corners[:, 1] * following[:, 0]) / 2
+
+    def sample_ends(rng: np.random.Generator, count: int) -> np.ndarray:
+        edge = _pick(rng, triangles, count)
+        along, outward = rng.random((2, count, 1))
+        x, z = (np.sqrt(outward) * (corners[edge] + along * (following[edge] - corners[edge]))).T
+        return np.stack([x, rng.choice([-height / 2, height / 2], count), z], axis=1)
+
+    return joined([sheet(np.vstack([corners, corners[:1]]), height), Surface(2 * triangles.sum(), sample_ends)])

@@ -1,13 +1,13 @@
-"""Generated shapes as a dataset: no download and no terms of use."""
+"""Generated shapes as datasets: no download and no terms of use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pointurrl.data import shapes, surfaces
+from pointurrl.data import assemblies, shapes, surfaces
 from pointurrl.data.base import Split
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.data.objects import ObjectDataModule
@@ -16,6 +16,8 @@ from pointurrl.errors import require, require_positive
 from pointurrl.transforms import Preprocessing
 
 _SHAPES_PER_SOURCE = 256
+_Shape = tuple[np.ndarray, int, np.ndarray | None]
+"""Points (N, 3), the class, and any parts (N,)"""
 
 
 class SyntheticDataModule(ObjectDataModule):
@@ -25,8 +27,8 @@ class SyntheticDataModule(ObjectDataModule):
         num_train, num_test: The number of shapes in each split.
     """
 
-    class_names = shapes.CLASS_NAMES
-    part_names = shapes.PART_NAMES
+    class_names: Sequence[str] = shapes.CLASS_NAMES
+    part_names: Mapping[str, Sequence[str]] = shapes.PART_NAMES
 
     def __init__(self, num_train: int = 8192, num_test: int = 1024, **options: Any) -> None:
         super().__init__(**options)
@@ -36,6 +38,12 @@ class SyntheticDataModule(ObjectDataModule):
         )
         self.sizes: dict[Split, int] = {"train": num_train, "test": num_test}
 
+    @staticmethod
+    def _shape(index: int, num_points: int, rng: np.random.Generator) -> _Shape:
+        label = index % len(shapes.CLASS_NAMES)
+        points, parts = shapes.generate_shape(label, num_points, rng)
+        return points, label, parts
+
     def _cache_settings(self) -> dict[str, Any]:
         return super()._cache_settings() | {
             "generator": shapes.__file__,
@@ -44,23 +52,34 @@ class SyntheticDataModule(ObjectDataModule):
         }
 
     def _sources(self) -> dict[Split, list[Source]]:
-        generator_code = [Path(shapes.__file__), Path(surfaces.__file__)]
+        generator_code = [Path(str(module.__file__)) for module in (assemblies, shapes, surfaces)]
+        generate = partial(_generate, self._shape, self.preprocessing)
         return {
             split: [
-                Source(
-                    generator_code,
-                    partial(_generate, stream, range(size)[first:][:_SHAPES_PER_SOURCE], self.preprocessing),
-                )
+                Source(generator_code, partial(generate, stream, range(size)[first:][:_SHAPES_PER_SOURCE]))
                 for first in range(0, size, _SHAPES_PER_SOURCE)
             ]
             for stream, (split, size) in enumerate(self.sizes.items())
         }
 
 
-def _generate(stream: int, indices: range, preprocessing: Preprocessing) -> Iterator[Cloud]:
+class AssortedDataModule(SyntheticDataModule):
+    """Generated objects of every kind, without labels: two random assemblies for each object of the 16 classes."""
+
+    class_names = ()
+    part_names: Mapping[str, Sequence[str]] = {}
+
+    @staticmethod
+    def _shape(index: int, num_points: int, rng: np.random.Generator) -> _Shape:
+        if index % 3:
+            return assemblies.generate_assembly(num_points, rng), 0, None
+        return SyntheticDataModule._shape(index // 3, num_points, rng)[0], 0, None
+
+
+def _generate(
+    shape: Callable[..., _Shape], preprocessing: Preprocessing, stream: int, indices: range
+) -> Iterator[Cloud]:
     for index in indices:
-        label = index % len(shapes.CLASS_NAMES)
         # Twice the points that a step takes, so that each epoch sees another sample of the surface.
-        rng = np.random.default_rng([stream, index])
-        points, parts = shapes.generate_shape(label, 2 * preprocessing.num_points, rng)
+        points, label, parts = shape(index, 2 * preprocessing.num_points, np.random.default_rng([stream, index]))
         yield as_cloud(points, label, preprocessing, f"Generated shape {index}", parts)

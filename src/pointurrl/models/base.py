@@ -15,19 +15,20 @@ from lightning.pytorch.plugins import Precision
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from torch.optim import Optimizer
 
 from pointurrl.errors import InputError, require, require_choice, require_positive
 from pointurrl.models import schedule
 from pointurrl.models.inputs import Input, Inputs, Placed, is_single, place
-from pointurrl.models.muon import Muon
+from pointurrl.models.optimizers import build_optimizer
 from pointurrl.nn import PointEncoder
 from pointurrl.transforms import Frame, Preprocessing, UpAxis
+from pointurrl.transforms.pose import check_same_poses
 
 Batch = dict[str, Tensor]
 EmbedPrecision = Literal["auto", "32", "bf16"]
-FORMAT_VERSION = 1
-"""Of checkpoints. Raise it, and add a migration to `pointurrl.checkpoints`, when a stored name or shape changes."""
+FORMAT_VERSION = 2
+"""Of checkpoints. Raise it when a stored name is added; when one changes, add a migration to `checkpoints` too."""
 
 
 class PointModel(LightningModule):
@@ -39,12 +40,14 @@ class PointModel(LightningModule):
         preprocessing, class_names: Taken from the DataModule when training starts, and stored in checkpoints.
         headline: The score by which an epoch is selected, and whether its "max" or its "min" is best.
         confusion: For a model with classes, the last scoring pass's counts (true class, predicted class).
+        needs_its_poses: Whether inputs must be upright, or on their principal axes, as they were in training.
         run_seed: Of the random choices that all ranks share. By default the first rank's `torch.initial_seed()`.
     """
 
     headline: ClassVar[tuple[str, str]]
     confusion: Tensor | None = None
     freeze_encoder = False
+    needs_its_poses: ClassVar[bool] = False
     run_seed: int | None = None
 
     def __init__(
@@ -117,18 +120,9 @@ class PointModel(LightningModule):
         return max(1, int(steps))
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        has_muon = self.hparams["optimizer"] == "muon"
-        matrices: dict[str, Any] = {"params": []}
-        vectors: dict[str, Any] = {"params": [], "weight_decay": 0.0}  # Biases, norms and tokens.
-        wide: dict[str, Any] = {"params": [], "muon": True, "lr": 2 * self.lr}
-        for parameter in self.parameters():
-            if parameter.requires_grad:
-                is_wide = has_muon and min(parameter.shape) >= 64
-                (vectors if parameter.ndim <= 1 else wide if is_wide else matrices)["params"].append(parameter)
         # A fused optimiser unscales float16 gradients itself, which leaves no moment to clip them.
-        options: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay}
-        options["fused"] = self.trainer.precision != "16-mixed"
-        optimizer = Muon([matrices, vectors, wide], **options) if has_muon else AdamW([matrices, vectors], **options)
+        fused = self.trainer.precision != "16-mixed"
+        optimizer = build_optimizer(self.hparams["optimizer"], self.parameters(), self.lr, self.weight_decay, fused)
         total = self._total_steps
         steps_per_epoch = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
         warmup = schedule.warmup_steps(self.warmup_epochs, steps_per_epoch, total)
@@ -220,6 +214,8 @@ class PointModel(LightningModule):
 
     def place(self, item: Input, up: UpAxis | None = None, name: str = "The input") -> Placed:
         """Read and check one input. The verbs take the result in its place, so a caller can set bad ones aside."""
+        if up and self.needs_its_poses:
+            check_same_poses(up, self.preprocessing.up_axis, "The model was trained")
         preprocessing = replace(self.preprocessing, up_axis=up) if up else self.preprocessing
         placed = place(item, preprocessing, 3 + self.encoder.num_features, name)
         self._check_input(placed)
@@ -294,6 +290,10 @@ class PointModel(LightningModule):
             with self.evaluating():  # Not round the yield: the caller's own code would run without gradients.
                 result = function(points)
             yield result.float().cpu().numpy()
+
+    def exported_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The arguments that differ in an export, and its weights."""
+        return {}, self.state_dict()
 
     def exported_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         """What an ONNX export computes from preprocessed points, by name."""

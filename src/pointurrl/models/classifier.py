@@ -1,24 +1,29 @@
 """Object classification."""
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pointurrl.errors import require
+from pointurrl.errors import require, require_choice
 from pointurrl.models.base import Batch
 from pointurrl.models.inputs import Inputs
 from pointurrl.models.metrics import ClassScores
 from pointurrl.models.supervised import SupervisedModel
-from pointurrl.nn import PointEncoder, classification_head
+from pointurrl.nn import Patches, PointEncoder, classification_head
 from pointurrl.transforms import UpAxis
 
 
 class Classifier(SupervisedModel):
     """One label for each cloud. `options` are those of `SupervisedModel`.
+
+    Args:
+        pooling: What the head reads beside the patch tokens' maximum: the "class" token, or their "mean".
+        patch_share: Of the encoder's patches, those that a training step uses. Fewer are faster, and regularise.
 
     Attributes:
         scored_features, scored_labels: The head's inputs (B, 2D) and the truth, by batch, from the last scoring pass.
@@ -27,18 +32,32 @@ class Classifier(SupervisedModel):
     headline = ("accuracy", "max")
 
     def __init__(
-        self, encoder: PointEncoder | dict[str, Any] | None = None, num_classes: int = 40, **options: Any
+        self,
+        encoder: PointEncoder | dict[str, Any] | None = None,
+        num_classes: int = 40,
+        *,
+        pooling: Literal["class", "mean"] = "class",
+        patch_share: float = 1.0,
+        **options: Any,
     ) -> None:
         require(num_classes >= 2, "num_classes", num_classes, "at least 2")
+        require_choice("pooling", pooling, ("class", "mean"))
+        require(0 < patch_share <= 1, "patch_share", patch_share, "above 0 and at most 1")
         super().__init__(encoder, num_classes, **options)
+        self.pooling, self.patch_share = pooling, patch_share
         self.encoder.add_class_token()
         self.head = classification_head(2 * self.encoder.width, num_classes, self.dropout)
         self.scored_features: list[Tensor] = []
         self.scored_labels: list[Tensor] = []
-        self._remember(num_classes=num_classes)
+        self._remember(num_classes=num_classes, pooling=pooling, patch_share=patch_share)
 
     def _features(self, points: Tensor) -> Tensor:
-        encoding = self.encoder(points)
+        patches = self.encoder.patchify(points, random_start=self.encoder.training)
+        if self.training:  # FPS's first centres are evenly spread too.
+            patches = Patches(*(part[:, : math.ceil(self.patch_share * part.shape[1])] for part in patches))
+        encoding = self.encoder.encode(patches)
+        if self.pooling == "mean":
+            return encoding.pooled()
         assert encoding.class_token is not None
         return torch.cat([encoding.class_token, encoding.tokens.amax(dim=1)], dim=1)
 

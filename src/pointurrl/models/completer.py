@@ -20,7 +20,8 @@ from pointurrl.models.marked import MarkedCloud
 from pointurrl.models.metrics import ClassMean, completion_scores
 from pointurrl.nn import PatchDecoder, PointEncoder
 from pointurrl.nn.decoder import default_depth
-from pointurrl.nn.proposer import FourierPosition, PatchProposer
+from pointurrl.nn.position import FourierPosition
+from pointurrl.nn.proposer import PatchProposer
 from pointurrl.transforms import Preprocessing, UpAxis
 from pointurrl.transforms.density import points_between
 from pointurrl.transforms.partial import TEST_DIFFICULTIES, TEST_VIEWPOINTS, crop_order, random_partial
@@ -64,6 +65,7 @@ class Completer(PointModel):
     """
 
     headline = ("chamfer_l2", "min")
+    needs_its_poses = True
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class Completer(PointModel):
         self.least_missing, self.most_missing, self.scan_share = least_missing, most_missing, scan_share
         self.position = FourierPosition(encoder.width, gain=0.3)
         self.proposer = PatchProposer(encoder.width, decoder_depth, encoder.heads, num_queries)
-        self.decoder = PatchDecoder(encoder.width, decoder_depth, encoder.heads, encoder.patch_size, encoder.drop_path)
+        self.decoder = PatchDecoder.matching(encoder, decoder_depth)
         self.to_shift = nn.Linear(encoder.width, 3)
         if decoder is not None:
             self.decoder.load_state_dict({k: v for k, v in decoder.state_dict().items() if k != "mask_token"})

@@ -20,6 +20,7 @@ from pointurrl.models.replay import Replayer
 from pointurrl.nn import Masking, MoCo, PatchDecoder, Patches, PointEncoder
 from pointurrl.nn.decoder import default_depth
 from pointurrl.nn.masking import hidden_count
+from pointurrl.nn.pooled_losses import Redundancy, ShapeField
 from pointurrl.transforms import UpAxis
 
 # Of the blocks' inputs, on a CPU. Each keeps 16 values for the backward pass, and smaller parts slow the products down.
@@ -53,6 +54,8 @@ class Pretrainer(PointModel):
         decoder_depth: By default a third of the encoder's, and at least 2.
         mask_token: What fills the decoder's hidden slots: the cloud's encoded "class" token, or one "shared" token.
         contrastive_weight: Of the InfoNCE loss. At 0 there is no momentum encoder and no queue.
+        field_weight, redundancy_weight: Of two losses that the paper lacks; see `pointurrl.nn.pooled_losses`.
+        max_decoded: In training, rebuild at most this many of each cloud's hidden patches.
         projection_width: By default that of the embedder's widest layer.
         queue_size, momentum, warmup_epochs: Upper limits; `pointurrl.models.schedule` lowers them for short runs.
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
@@ -73,6 +76,9 @@ class Pretrainer(PointModel):
         decoder_depth: int | None = None,
         mask_token: Literal["class", "shared"] = "class",
         contrastive_weight: float = 0.1,
+        field_weight: float = 0.0,
+        redundancy_weight: float = 0.0,
+        max_decoded: int | None = None,
         projection_width: int | None = None,
         queue_size: int = 16384,
         momentum: float = 0.999,
@@ -96,6 +102,9 @@ class Pretrainer(PointModel):
         )
         require_choice("mask_token", mask_token, ("class", "shared"))
         require(contrastive_weight >= 0, "contrastive_weight", contrastive_weight, "at least 0")
+        require(field_weight >= 0, "field_weight", field_weight, "at least 0")
+        require(redundancy_weight >= 0, "redundancy_weight", redundancy_weight, "at least 0")
+        require(max_decoded is None or max_decoded > 0, "max_decoded", max_decoded, "at least 1, or null for all")
         require(0 <= momentum <= 1, "momentum", momentum, "between 0 and 1")
         hides_some = 0 < eval_mask_ratio <= 1 and hidden_count(eval_mask_ratio, encoder.num_patches) > 0
         require(hides_some, "eval_mask_ratio", eval_mask_ratio, "at most 1, and enough to hide a patch")
@@ -103,16 +112,21 @@ class Pretrainer(PointModel):
             encoder.add_class_token()
 
         self.masking = mask if isinstance(mask, Masking) else Masking(**mask or {})
-        self.contrastive_weight, self.eval_mask_ratio = contrastive_weight, eval_mask_ratio
-        self.decoder = PatchDecoder(
-            encoder.width, decoder_depth, encoder.heads, encoder.patch_size, encoder.drop_path, mask_token == "shared"
-        )
+        self.contrastive_weight = contrastive_weight
+        self.field_weight, self.redundancy_weight = field_weight, redundancy_weight
+        self.max_decoded, self.eval_mask_ratio = max_decoded, eval_mask_ratio
+        self.decoder = PatchDecoder.matching(encoder, decoder_depth, mask_token == "shared")
         self.moco = MoCo(encoder, projection_width, queue_size, momentum, temperature) if contrastive_weight else None
+        self.field = ShapeField(2 * encoder.width) if field_weight else None
+        self.redundancy = Redundancy(2 * encoder.width) if redundancy_weight else None
         self._remember(
             mask=asdict(self.masking),
             decoder_depth=decoder_depth,
             mask_token=mask_token,
             contrastive_weight=contrastive_weight,
+            field_weight=field_weight,
+            redundancy_weight=redundancy_weight,
+            max_decoded=max_decoded,
             projection_width=projection_width,
             queue_size=queue_size,
             momentum=momentum,
@@ -150,27 +164,36 @@ class Pretrainer(PointModel):
                 self.moco.active_size = schedule.limited_queue_size(len(self.moco.queue), len(dataset))
 
     def losses(self, points: Tensor, num_hidden: int) -> dict[str, Tensor]:
-        """The "loss", its parts and any "keys" for the queue. Nothing in here waits for the device."""
+        """The "loss", its parts, and any "keys" and "correlations" to keep. Nothing in here waits for the device."""
         patches = self.encoder.patchify(points, random_start=True)
         if self.moco is not None:
             # First, so that its memory is free again before the rest is built up.
             keys = self.moco.keys(patches.select(self.masking.split(patches.centers, num_hidden)[0]))
         visible, hidden = self.masking.split(patches.centers, num_hidden)
-        seen, unseen = patches.select(visible), patches.select(hidden)
+        if self.max_decoded and self.masking.pattern == "block":  # Those come nearest first.
+            hidden = hidden.gather(1, torch.rand(hidden.shape, device=hidden.device).argsort(dim=1))
+        seen, unseen = patches.select(visible), patches.select(hidden[:, : self.max_decoded])
 
         def means(tokens: Tensor, rows: slice) -> dict[str, Tensor]:
             encoding = self.encoder.encode_tokens(tokens, seen.centers[rows])
             targets = Patches(unseen.centers[rows], unseen.points[rows])
             loss = _patch_chamfer(self.decoder(encoding, targets.centers), targets).mean()
-            if self.moco is None:
-                return {"loss": loss, "reconstruction_loss": loss}
-            contrast, accuracy = self.moco(encoding, keys[rows])
-            parts = {"reconstruction_loss": loss, "contrastive_loss": contrast, "contrastive_accuracy": accuracy}
-            return {"loss": loss + self.contrastive_weight * contrast, **parts}
+            parts = {"reconstruction_loss": loss}
+            if self.moco is not None:
+                parts["contrastive_loss"], parts["contrastive_accuracy"] = self.moco(encoding, keys[rows])
+                loss = loss + self.contrastive_weight * parts["contrastive_loss"]
+            if self.field is not None:
+                parts["field_loss"] = self.field(encoding.pooled(), points[rows, :, :3])
+                loss = loss + self.field_weight * parts["field_loss"]
+            if self.redundancy is not None:
+                parts["redundancy_loss"], parts["correlations"] = self.redundancy(encoding.pooled())
+                loss = loss + self.redundancy_weight * parts["redundancy_loss"]
+            return {"loss": loss, **parts}
 
         tokens = self.encoder.embedder(seen.points)
         block_inputs = self.encoder.depth * tokens.shape[1] + self.hparams["decoder_depth"] * self.encoder.num_patches
-        count = math.ceil(len(points) * block_inputs * self.encoder.width / _VALUES_AT_ONCE) if points.is_cpu else 1
+        is_divisible = points.is_cpu and self.redundancy is None  # That loss is of the batch as a whole.
+        count = math.ceil(len(points) * block_inputs * self.encoder.width / _VALUES_AT_ONCE) if is_divisible else 1
         named = self.named_parameters() if count > 1 else ()
         later = [one for name, one in named if one.requires_grad and not name.startswith("encoder.embedder.")]
         return in_parts(means, tokens, later, count) | ({} if self.moco is None else {"keys": keys})
@@ -182,6 +205,9 @@ class Pretrainer(PointModel):
         if self.moco is not None:
             keys = results.pop("keys")
             self.moco.enqueue(self.trainer.strategy.all_gather(keys).flatten(0, -2) if self._trainer else keys)
+        if self.redundancy is not None:
+            latest = results.pop("correlations")
+            self.redundancy.correlations.copy_(self.trainer.strategy.reduce(latest) if self._trainer else latest)
         self._log_step(**results)
         self.mask_ratio = num_hidden / num_patches
         if self._is_logged_step:
@@ -195,6 +221,11 @@ class Pretrainer(PointModel):
         super().optimizer_step(*args, **kwargs)
         if self.moco is not None:
             self.moco.follow(self.encoder)
+
+    def exported_state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Without what only the training losses need."""
+        kept = {name: one for name, one in self.state_dict().items() if name.startswith(("encoder.", "decoder."))}
+        return {"contrastive_weight": 0.0, "field_weight": 0.0, "redundancy_weight": 0.0}, kept
 
     def _rebuild(self, points: Tensor, ratio: float, seeds: list[int]) -> tuple[Patches, Patches, Tensor]:
         """Mask each cloud by its own seed. Gives the visible patches, the hidden ones and their prediction."""

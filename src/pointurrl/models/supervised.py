@@ -18,6 +18,8 @@ class SupervisedModel(PointModel):
         dropout: In the head.
     """
 
+    needs_its_poses = True
+
     def __init__(
         self,
         encoder: PointEncoder | dict[str, Any] | None,

@@ -1,10 +1,13 @@
 """The decoder that rebuilds hidden patches."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
 from pointurrl.nn.encoder import Encoding, PointEncoder
-from pointurrl.nn.transformer import Transformer, initialize_linear_layers, position_mlp
+from pointurrl.nn.position import Position, position_embedding
+from pointurrl.nn.transformer import Transformer, initialize_linear_layers
 
 
 def default_depth(encoder: PointEncoder) -> int:
@@ -19,14 +22,27 @@ class PatchDecoder(nn.Module):
     """
 
     def __init__(
-        self, width: int, depth: int, heads: int, patch_size: int, drop_path: float = 0.1, shared_token: bool = False
+        self,
+        width: int,
+        depth: int,
+        heads: int,
+        patch_size: int,
+        drop_path: float = 0.1,
+        shared_token: bool = False,
+        positions: Position = "mlp",
     ) -> None:
         super().__init__()
-        self.position = position_mlp(width)
+        self.position = position_embedding(positions, width)
         self.transformer = Transformer(width, depth, heads, drop_path)
         initialize_linear_layers(self.transformer, nn.init.xavier_uniform_)
         self.to_points = nn.Linear(width, 3 * patch_size)
         self.mask_token = nn.Parameter(0.02 * torch.randn(width)) if shared_token else None
+
+    @classmethod
+    def matching(cls, encoder: PointEncoder, depth: int, shared_token: bool = False) -> Self:
+        return cls(
+            encoder.width, depth, encoder.heads, encoder.patch_size, encoder.drop_path, shared_token, encoder.positions
+        )
 
     def forward(self, visible: Encoding, hidden_centers: Tensor) -> Tensor:
         """V encoded patches and centres (B, M, 3) -> points (B, M, K, 3), relative to those centres."""

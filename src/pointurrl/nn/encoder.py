@@ -1,18 +1,20 @@
 """The encoder: cloud -> patches -> tokens."""
 
+import inspect
 import math
 import warnings
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pointurrl import ops
-from pointurrl.errors import InputError, require, require_positive
+from pointurrl.errors import InputError, require, require_choice, require_positive
 from pointurrl.nn.embedder import PatchEmbedder
-from pointurrl.nn.transformer import Transformer, initialize_linear_layers, position_mlp
+from pointurrl.nn.position import Position, position_embedding
+from pointurrl.nn.transformer import Transformer, initialize_linear_layers
 
 
 class Patches(NamedTuple):
@@ -49,6 +51,8 @@ class PointEncoder(nn.Module):
         drop_path: Stochastic depth at the last block, rising linearly from 0 at the first.
         class_token: Whether a learned token goes before the patches. Point-MAE pretrains without one.
         num_features: Values per point after x, y and z, such as 3 for colour.
+        positions: How centres are embedded. With "fourier", they and the embedder start from PyTorch's own, larger
+            weights, and not from Point-MAE's.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class PointEncoder(nn.Module):
         drop_path: float = 0.1,
         class_token: bool = True,
         num_features: int = 0,
+        positions: Position = "mlp",
     ) -> None:
         super().__init__()
         require_positive(width=width, depth=depth, heads=heads, embedder_width=embedder_width, patch_size=patch_size)
@@ -69,14 +74,15 @@ class PointEncoder(nn.Module):
         require(num_patches >= 2, "num_patches", num_patches, "at least 2")
         require(0 <= drop_path < 1, "drop_path", drop_path, "at least 0 and below 1")
         require(num_features >= 0, "num_features", num_features, "at least 0")
+        require_choice("positions", positions, get_args(Position))
         self.width, self.depth, self.heads, self.embedder_width = width, depth, heads, embedder_width
         self.num_patches, self.patch_size, self.drop_path = num_patches, patch_size, drop_path
-        self.num_features = num_features
+        self.num_features, self.positions = num_features, positions
 
         self.embedder = PatchEmbedder(width, embedder_width, 3 + num_features)
-        self.position = position_mlp(width)
+        self.position = position_embedding(positions, width)
         self.transformer = Transformer(width, depth, heads, drop_path)
-        initialize_linear_layers(self, partial(nn.init.normal_, std=0.02))
+        initialize_linear_layers(self if positions == "mlp" else self.transformer, partial(nn.init.normal_, std=0.02))
         self.class_token: nn.Parameter | None = None
         if class_token:
             self.add_class_token()
@@ -91,7 +97,7 @@ class PointEncoder(nn.Module):
     @property
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        names = ("width", "depth", "heads", "embedder_width", "num_patches", "patch_size", "drop_path", "num_features")
+        names = inspect.signature(PointEncoder).parameters
         return {name: getattr(self, name) for name in names} | {"class_token": self.class_token is not None}
 
     def adapted(self, num_patches: int, drop_path: float, num_features: int) -> "PointEncoder":

@@ -6,23 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pointurrl.nn.encoder import Encoding
+from pointurrl.nn.position import FourierPosition
 from pointurrl.nn.transformer import Transformer
-
-
-class FourierPosition(nn.Module):
-    """Positions (..., 3) -> (..., D), through waves of three lengths."""
-
-    frequencies: Tensor
-
-    def __init__(self, width: int, gain: float = 1.0) -> None:
-        super().__init__()
-        self.register_buffer("frequencies", torch.tensor([1.5, 3.0, 6.0]), persistent=False)
-        self.project = nn.Linear(3 + 18, width)
-        self.project.weight.data *= gain
-
-    def forward(self, positions: Tensor) -> Tensor:
-        angles = (positions[..., None] * self.frequencies).flatten(-2)
-        return self.project(torch.cat([2 * positions, angles.sin(), angles.cos()], dim=-1))
 
 
 class Proposal(NamedTuple):

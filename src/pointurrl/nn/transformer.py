@@ -1,4 +1,4 @@
-"""The pre-norm transformer and the position MLP, shared by encoder and decoder."""
+"""The pre-norm transformer, shared by encoder and decoder."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,11 +6,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-
-def position_mlp(width: int) -> nn.Sequential:
-    """Patch centres (..., 3) -> (..., D)."""
-    return nn.Sequential(nn.Linear(3, 128), nn.GELU(), nn.Linear(128, width))
 
 
 def initialize_linear_layers(module: nn.Module, initialize: Callable[[Tensor], object]) -> None:

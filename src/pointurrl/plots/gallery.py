@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader
 from pointurrl.io import write_text
 from pointurrl.plots.colors import GIVEN, PREDICTED, UNLABELLED, label_colors
 from pointurrl.transforms import Frame, UpAxis
+from pointurrl.transforms.pose import TO_Y_UP
 
 if TYPE_CHECKING:
     from pointurrl.models import Completion, Reconstruction
@@ -38,6 +39,7 @@ class Gallery:
 
     def upright(self) -> Iterator[tuple[str, dict[str, View]]]:
         """The rows with y up and within the unit sphere, thinned, and with a colour for each point."""
+        rotation = TO_Y_UP["y" if self.up == "any" else self.up]
         for title, row in self.rows:
             thinned = {}
             for caption, (xyz, colors) in row.items():
@@ -46,7 +48,7 @@ class Gallery:
                 thinned[caption] = View(xyz[rows, :3], np.broadcast_to(colors, (len(xyz), 3))[rows])
             every = np.concatenate([view.xyz for view in thinned.values()])
             center = (every.min(axis=0) + every.max(axis=0)) / 2
-            frame = Frame(center, np.linalg.norm(every - center, axis=1).max() or 1, self.up)
+            frame = Frame(center, np.linalg.norm(every - center, axis=1).max() or 1, rotation)
             yield title, {caption: View(frame.to_model(xyz), colors) for caption, (xyz, colors) in thinned.items()}
 
     def encoded(self) -> Iterator[tuple[str, list[tuple[str, str, str]]]]:

@@ -1,11 +1,12 @@
 """The config's sections -> objects."""
 
 import math
+import warnings
 from typing import Any
 
 from lightning.pytorch import Callback
 
-from pointurrl.checkpoints import load
+from pointurrl.checkpoints.loading import BUNDLED, load, read_checkpoint
 from pointurrl.data import FewShotDataModule, FolderDataModule, ObjectDataModule, PointDataModule
 from pointurrl.errors import InputError, require
 from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
@@ -36,6 +37,9 @@ def build_data(config: Config, task: type[PointModel], stored: dict[str, Any]) -
         SemanticSegmenter: ("a label for each point", data.point_class_names or is_folder),
         Completer: ("whole objects on the unit sphere", data.preprocessing.normalize),
     }
+    # A partial scan's principal axes are not those of its whole.
+    is_posed = data.preprocessing.up_axis != "any" or not issubclass(task, Completer)
+    require(is_posed, "data.up_axis", "any", "x, y or z in completion; data.augmentation=tumble teaches every pose")
     for kind, (description, is_met) in needs.items():
         if issubclass(task, kind) and not is_met:
             raise InputError(f"A {kind.__name__} needs {description}, which {type(data).__name__} lacks. Change data=.")
@@ -44,6 +48,17 @@ def build_data(config: Config, task: type[PointModel], stored: dict[str, Any]) -
         settings = {key: value for key, value in episode.items() if key != "folds"}
         return construct("fewshot", settings, FewShotDataModule, source=data)
     return data
+
+
+def resolved_pretrained(config: Config) -> str | None:
+    """ "auto" is the bundled model, unless the config asks for an encoder that its weights do not fit."""
+    if config["pretrained"] != "auto":
+        return config["pretrained"]
+    bundled = read_checkpoint(BUNDLED)["hyper_parameters"]["encoder"]
+    asked = {key: value for key, value in config["encoder"].items() if key not in ("num_patches", "drop_path")}
+    if misfits := [key for key, value in asked.items() if bundled.get(key) != value]:
+        warnings.warn(f"Training from scratch: the bundled model has another encoder.{misfits[0]}.", stacklevel=2)
+    return None if misfits else BUNDLED
 
 
 def build_parts(config: Config, data: PointDataModule, pretrained: str | None) -> dict[str, Any]:
@@ -71,7 +86,9 @@ def build_model(config: Config, parts: dict[str, Any], data: PointDataModule) ->
     elif issubclass(task, SemanticSegmenter):
         supplied = {"num_classes": len(data.point_class_names), "class_counts": data.point_class_counts()}
     elif issubclass(task, Completer):
-        supplied = {"decoder": getattr(stored, "decoder", None)}
+        decoder = getattr(stored, "decoder", None)
+        fits = decoder is not None and settings["decoder_depth"] in (None, len(decoder.transformer.blocks))
+        supplied = {"decoder": decoder if fits or isinstance(stored, Completer) else None}
         if settings["num_queries"] is None:
             settings = settings | {"num_queries": math.ceil(0.75 * data.preprocessing.num_points / encoder.patch_size)}
     model = construct("model", settings, PointModel, encoder=encoder, **supplied)

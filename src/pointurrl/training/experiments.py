@@ -9,12 +9,13 @@ from statistics import mean, stdev
 from pointurrl.errors import InputError, require
 from pointurrl.io import atomic_write
 from pointurrl.training import cluster
-from pointurrl.training.config import Config, continued, load_config
+from pointurrl.training.config import Config
 from pointurrl.training.fitting import fit, fit_and_score, log_scores, logging_to
 from pointurrl.training.folder import claimed
 from pointurrl.training.job import Job, Run, prepare
 from pointurrl.training.loggers import open_loggers
 from pointurrl.training.outputs import write_results
+from pointurrl.training.resuming import continued, load_config
 from pointurrl.training.trainer import quiet_lightning
 
 

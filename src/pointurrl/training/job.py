@@ -8,13 +8,20 @@ import torch
 from lightning.pytorch import Callback
 
 from pointurrl import ops
-from pointurrl.checkpoints import read_checkpoint
+from pointurrl.checkpoints.loading import BUNDLED, read_checkpoint
 from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, require
 from pointurrl.models import Classifier, PartSegmenter, PointModel
 from pointurrl.training import cluster
 from pointurrl.training.arguments import check_type, target_of
-from pointurrl.training.build import build_data, build_model, build_parts, extra_callbacks, scoring_callbacks
+from pointurrl.training.build import (
+    build_data,
+    build_model,
+    build_parts,
+    extra_callbacks,
+    resolved_pretrained,
+    scoring_callbacks,
+)
 from pointurrl.training.config import Config
 from pointurrl.training.folder import check_free
 from pointurrl.training.loggers import checked_logger_settings
@@ -63,7 +70,10 @@ def prepare(config: Config) -> Job:
     folder = Path(config["output_dir"]).expanduser()
     if not config["resume"] and cluster.is_first_rank():
         check_free(folder)
-    config = config | {"trainer": checked_trainer_settings(config["trainer"])}
+    config = config | {
+        "trainer": checked_trainer_settings(config["trainer"]),
+        "pretrained": resolved_pretrained(config),
+    }
     config |= {"logger": checked_logger_settings(config["logger"]) if cluster.is_first_rank() else {}}
 
     # Read now, so that a broken file gets our short error. It also knows what came from `pretrained`.
@@ -87,7 +97,9 @@ def prepare(config: Config) -> Job:
     callbacks = scoring_callbacks(config, model) + extra_callbacks(config)
 
     # As they turned out, and so that the run can be resumed from any working directory.
-    config |= {"encoder": model.encoder.settings, "pretrained": _absolute(config["pretrained"])}
+    config["encoder"] = model.encoder.settings
+    if config["pretrained"] != BUNDLED:
+        config["pretrained"] = _absolute(config["pretrained"])
     config["model"] = {key: model.hparams.get(key, value) for key, value in config["model"].items()}
     for section in {"data", "finetune_data"} & set(config):
         paths = {key: _absolute(config[section][key]) for key in ("root", "split") if key in config[section]}

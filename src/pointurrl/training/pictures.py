@@ -41,7 +41,7 @@ class _AsStored(Frame):
 
 
 def _placed(points: np.ndarray) -> Placed:
-    return Placed("A test shape", points, _AsStored(np.zeros(3), 1.0, "y"), None)
+    return Placed("A test shape", points, _AsStored(np.zeros(3), 1.0, np.eye(3)), None)
 
 
 def _examples(data: PointDataModule) -> list[_Example]:
@@ -59,7 +59,7 @@ def _examples(data: PointDataModule) -> list[_Example]:
         turns[test.labels == label] = np.arange(counts[label])
     return [
         _Example(
-            files[at] if files else data.class_names[test.labels[at]],
+            files[at] if files else (data.class_names or ["test shape"])[test.labels[at]],
             test.store[test.indices[at]]._replace(label=int(test.labels[at])),
         )
         for at in np.lexsort((-counts[test.labels], turns))[:_SHAPES]

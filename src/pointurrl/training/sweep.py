@@ -25,13 +25,12 @@ from pointurrl.training.config import (
     Config,
     as_words,
     composed,
-    continued,
-    load_config,
     new_folder,
     parse,
     quoted,
 )
 from pointurrl.training.experiments import check_experiment
+from pointurrl.training.resuming import continued, load_config
 from pointurrl.training.trainer import quiet_lightning
 
 _FAILURE = "error.txt"

@@ -3,24 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pointurrl import ops
-from pointurrl.errors import InputError, require_choice, require_positive
+from pointurrl.errors import InputError, require, require_choice, require_positive
 from pointurrl.io.meshes import ORDERING_DIRECTION
+from pointurrl.transforms.pose import TO_Y_UP, UpAxis, principal_axes
 
-UpAxis = Literal["x", "y", "z"]
-
-# Proper rotations, as right-hand factors, that turn each axis into y.
-_TO_Y_UP = {
-    "x": np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]),
-    "y": np.eye(3),
-    "z": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
-}
 # Rows worked on at once, so that a large cloud's intermediate values stay in the CPU's cache.
 _BLOCK = 2**14
 # FPS chooses among at most this many times the points it keeps: Point-MAE's 1,024 of 8,192.
@@ -35,18 +28,19 @@ class Frame:
 
     center: np.ndarray
     scale: float
-    up_axis: UpAxis
+    rotation: np.ndarray
+    """(3, 3), a right-hand factor"""
 
     def to_model(self, cloud: np.ndarray) -> np.ndarray:
         """Points (N, 3), or (N, 6) with colours from 0 to 255 or from 0 to 1, which become -0.5 to 0.5."""
-        xyz = (cloud[:, :3] - self.center) @ (_TO_Y_UP[self.up_axis] / self.scale)
+        xyz = (cloud[:, :3] - self.center) @ (self.rotation / self.scale)
         if cloud.shape[1] == 3:
             return xyz
         colors = cloud[:, 3:]
         return np.hstack([xyz, colors / (255 if colors.max() > 1 else 1) - 0.5])
 
     def to_input(self, xyz: np.ndarray) -> np.ndarray:
-        return xyz @ (_TO_Y_UP[self.up_axis].T * self.scale) + self.center
+        return xyz @ (self.rotation.T * self.scale) + self.center
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class Preprocessing:
     Args:
         normalize: Move the mean point to the origin and the farthest to distance 1.
         sampling: How a larger cloud is reduced: "random" keeps its density, "fps" evens it out.
-        up_axis: Of the inputs. They are turned so that it becomes y.
+        up_axis: Of the inputs. They are turned so that it becomes y. "any" turns each onto its principal axes.
         block_size: Makes the inputs scenes, seen in columns this many metres wide. Scenes keep their scale.
     """
 
@@ -71,7 +65,8 @@ class Preprocessing:
     def __post_init__(self) -> None:
         require_positive(num_points=self.num_points, block_size=1 if self.block_size is None else self.block_size)
         require_choice("sampling", self.sampling, ("random", "fps"))
-        require_choice("up_axis", self.up_axis, _TO_Y_UP)
+        require_choice("up_axis", self.up_axis, get_args(UpAxis))
+        require(self.up_axis != "any" or self.block_size is None, "up_axis", "any", "x, y or z for scenes")
 
     def frame(self, cloud: np.ndarray, name: str) -> Frame:
         """The frame of a whole cloud (N, 3 + colours) of finite points, which errors call `name`."""
@@ -80,20 +75,21 @@ class Preprocessing:
             raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
         if (xyz[-1:] == xyz[:1]).all() and (xyz == xyz[:1]).all():
             raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
+        rotation = principal_axes(xyz) if self.up_axis == "any" else TO_Y_UP[self.up_axis]
         if self.block_size is not None:
             low, high = xyz.min(axis=0).astype(np.float64), xyz.max(axis=0)
             floor_center = np.where(np.arange(3) == "xyz".index(self.up_axis), low, (low + high) / 2)
-            return Frame(floor_center, 1.0, self.up_axis)
+            return Frame(floor_center, 1.0, rotation)
         if not self.normalize:
-            return Frame(np.zeros(3), 1.0, self.up_axis)
+            return Frame(np.zeros(3), 1.0, rotation)
         center = xyz.mean(axis=0, dtype=np.float64)
         blocks = (xyz[start : start + _BLOCK] - center for start in range(0, len(xyz), _BLOCK))
-        return Frame(center, max(np.einsum("ij,ij->i", block, block).max() for block in blocks) ** 0.5, self.up_axis)
+        return Frame(center, max(np.einsum("ij,ij->i", block, block).max() for block in blocks) ** 0.5, rotation)
 
     def candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
         """Those points of an input (N, 3 + colours) that `sample` could take, in the model's frame."""
         if len(cloud) > (count := self.drawn_count(len(cloud))):
-            cloud = cloud[even_sample(cloud[:, :3], count, frame.up_axis)]
+            cloud = cloud[even_sample(cloud[:, :3], count, frame.rotation)]
         return frame.to_model(cloud)
 
     def drawn_count(self, largest: int) -> int:
@@ -130,12 +126,12 @@ def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.
     return even_sample(xyz, count) if rng is None else rng.choice(len(xyz), count, replace=False)
 
 
-def even_sample(xyz: np.ndarray, count: int, up_axis: UpAxis = "y") -> np.ndarray:
-    """The rows at `count` evenly spaced ranks along one direction.
+def even_sample(xyz: np.ndarray, count: int, rotation: np.ndarray = TO_Y_UP["y"]) -> np.ndarray:
+    """The rows at `count` evenly spaced ranks along one direction of the frame that `rotation` leads to.
 
     It is a fair sample that no order, scale or offset changes, and it begins with an outermost point for FPS.
     """
-    along, ranks = xyz @ (_TO_Y_UP[up_axis] @ ORDERING_DIRECTION), np.arange(count) * len(xyz) // count
+    along, ranks = xyz @ (rotation @ ORDERING_DIRECTION), np.arange(count) * len(xyz) // count
     if len(xyz) <= _BLOCK:
         return along.argsort()[ranks]
     # Sorting is several times faster than argsort, so each row's number rides in the low bits of its value.

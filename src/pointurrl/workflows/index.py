@@ -5,13 +5,13 @@ import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from pointurrl.checkpoints.loading import as_model, source_files
+from pointurrl.checkpoints.loading import BUNDLED, as_model, source_files
 from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.outputs import MARK, check_output, writing
 from pointurrl.io.points import Sources
@@ -19,6 +19,7 @@ from pointurrl.models import PointModel
 from pointurrl.models.base import EmbedPrecision
 from pointurrl.models.inputs import Inputs, Placed, is_single
 from pointurrl.transforms import UpAxis
+from pointurrl.transforms.pose import axis_turns, check_same_poses
 from pointurrl.workflows.outlines import outline, same_surface
 from pointurrl.workflows.stream import Outcome, list_inputs, readable
 
@@ -69,7 +70,9 @@ class Index:
 
 def _fingerprint(model: PointModel) -> str:
     """The same for two models if they embed alike."""
-    shape = [asdict(model.preprocessing) | {"up_axis": None}, model.encoder.settings | {"drop_path": None}]
+    # Stored indexes hold it, so no key may join these. The weights tell the kinds of positions apart.
+    settings = {key: value for key, value in model.encoder.settings.items() if key != "positions"}
+    shape = [asdict(model.preprocessing) | {"up_axis": None}, settings | {"drop_path": None}]
     digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode())
     for _, tensor in sorted(model.encoder.state_dict().items()):
         digest.update(tensor.cpu().numpy().tobytes())
@@ -83,7 +86,7 @@ def _mapped(file: IO[bytes], dtype: type) -> np.ndarray:
 
 def embed(
     sources: Sources,
-    model: PointModel | str | Path,
+    model: PointModel | str | Path = BUNDLED,
     output: str | Path | None = None,
     *,
     up: UpAxis | None = None,
@@ -134,10 +137,11 @@ def search(
     """The `top` files most like a file or cloud, the best first; for several queries, a list of those.
 
     They are ranked by the cosine of the embeddings, but one that has the query's own surface comes first.
-    The model and the up axis are by default those of the index.
+    The model and the up axis are by default those of the index. With "any", each file meets the query's best turn.
     """
     require_positive(top=top)
     stored = index if isinstance(index, Index) else Index.read(index)
+    check_same_poses(up or stored.up, stored.up, "The index was made")
     if model is None and not stored.model:
         raise InputError("The index does not say where its model is. Give it with --model.")
     try:
@@ -154,11 +158,16 @@ def search(
             "Give that with --model, or embed the files again."
         )
     lengths, results = np.sqrt(np.einsum("ij,ij->i", stored.embeddings, stored.embeddings)), []
+    turns = axis_turns() if stored.up == "any" else np.eye(3)[None]
     for placed in network.place_all(query, up or stored.up):
-        (vector,) = network.embed(placed)
-        cosines = stored.embeddings @ vector / (lengths * np.linalg.norm(vector))
+        frame = placed.frame
+        vectors = network.embed(replace(placed, frame=replace(frame, rotation=frame.rotation @ one)) for one in turns)
+        by_turn = stored.embeddings @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T
+        cosines = by_turn.max(axis=1) / lengths
         rows = (-cosines).argsort(kind="stable")[: max(top, _CANDIDATES)].tolist()
-        if (same := same_surface(placed, stored.outlines[rows[:_CANDIDATES]])) is not None:
+        nearest = rows[:_CANDIDATES]
+        outlines = stored.outlines[nearest] @ turns[by_turn[nearest].argmax(axis=1)].mT
+        if (same := same_surface(placed, outlines)) is not None:
             rows.insert(0, rows.pop(same))
         is_same = [same is not None, *[False] * (top - 1)]
         results.append(

@@ -19,7 +19,7 @@ _SLACK = 1.5
 
 def _sample(placed: Placed, count: int) -> np.ndarray:
     xyz = placed.points[:, :3]
-    return placed.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), placed.frame.up_axis)])
+    return placed.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), placed.frame.rotation)])
 
 
 def outline(placed: Placed) -> np.ndarray:

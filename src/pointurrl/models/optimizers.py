@@ -1,11 +1,11 @@
-"""Muon (Jordan et al., 2024) for the wide matrices and AdamW for the rest, as one optimiser.
+"""AdamW; or Muon (Jordan et al., 2024) for the wide matrices and AdamW for the rest, as one optimiser.
 
 `torch.optim.Muon` takes only matrices, works through them one by one, and always computes in bf16, which most CPUs
 have to emulate.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,6 +13,21 @@ from torch import Tensor
 
 _MOMENTUM = 0.95
 _QUINTIC = (3.4445, -4.775, 2.0315)
+
+
+def build_optimizer(
+    name: str, parameters: Iterable[Tensor], lr: float, weight_decay: float, fused: bool
+) -> torch.optim.Optimizer:
+    matrices: dict[str, Any] = {"params": []}
+    vectors: dict[str, Any] = {"params": [], "weight_decay": 0.0}  # Biases, norms and tokens.
+    wide: dict[str, Any] = {"params": [], "muon": True, "lr": 2 * lr}
+    for parameter in parameters:
+        if parameter.requires_grad:
+            is_wide = name == "muon" and min(parameter.shape) >= 64
+            (vectors if parameter.ndim <= 1 else wide if is_wide else matrices)["params"].append(parameter)
+    if name == "muon":
+        return Muon([matrices, vectors, wide], lr, weight_decay=weight_decay, fused=fused)
+    return torch.optim.AdamW([matrices, vectors], lr, weight_decay=weight_decay, fused=fused)
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
