@@ -22,6 +22,9 @@ select: last # The epoch to score: last, or best on the validation split (see da
 votes: 0 # For a classifier, also report test/voted_accuracy over this many augmented passes.
 score_untrained: false # Also test the model before training, as untrained/...
 
+encoder:
+  positions: ${recipe.positions} # mlp or fourier
+
 probe: # Pretraining on data with labels.
   c: 0.01
   every_n_epochs: null # By default four times in a run; 0 for only the final probe.

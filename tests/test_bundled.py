@@ -85,7 +85,7 @@ def test_search_finds_an_object_in_another_pose():
     for index in range(16):
         (match,) = pointurrl.search(turned(shape(index, 3000), 100 + index) * 9 + 40, "index.npz", top=1)
         assert match == (str(Path(f"scans/{index}.ply")), pytest.approx(1, abs=1e-3), True)
-    with pytest.raises(InputError, match="index was made with the up axis any"):
+    with pytest.raises(InputError, match="index was made with the up axis 'any'"):
         pointurrl.search(shape(0), "index.npz", up="z")
 
 
@@ -118,14 +118,23 @@ def test_a_classifier_of_objects_in_any_pose_ignores_the_pose():
     model = pointurrl.load(pointurrl.train(*words, *SMALL).folder)
     first, second = model.predict_proba([shape(5), turned(shape(5), 1)])
     np.testing.assert_allclose(first, second, atol=1e-5)
-    with pytest.raises(InputError, match="trained with the up axis any, so it cannot take z"):
+    with pytest.raises(InputError, match="trained with the up axis 'any', so it cannot take 'z'"):
         model.predict(shape(5), up="z")
 
 
 @pytest.mark.parametrize("task", ["classifier", "completer"])
-def test_a_model_of_upright_objects_refuses_any_pose(stored, task):
-    with pytest.raises(InputError, match="cannot take any"):
-        pointurrl.load(stored(task)).place(shape(0), "any")
+def test_a_model_of_upright_objects_refuses_any_pose_once(stored, task):
+    with pytest.raises(InputError, match=r"^The model was trained .* cannot take 'any'"):
+        pointurrl.embed(scans.objects(Path("scans")), stored(task), up="any")
+
+
+def test_pretraining_on_a_folder_goes_on_from_its_decoder_too():
+    data = f"data.root={scans.objects(Path('scans'))}", "trainer.accelerator=cpu"
+    run = pointurrl.train("experiment=pretrain_folder", *data, "trainer.max_epochs=1", "score_untrained=true")
+    bundled = pointurrl.evaluate("default", "data=folder", *data).metrics["test/patch_chamfer_l2"]
+    assert run.metrics["untrained/patch_chamfer_l2"] == pytest.approx(bundled, rel=1e-4)
+    with pytest.raises(InputError, match="no test split.*data=folder"):
+        pointurrl.evaluate("default", *data)
 
 
 def test_a_completer_gets_the_decoder_depth_that_is_asked_for():

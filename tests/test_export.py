@@ -56,7 +56,7 @@ def test_safetensors_hold_the_whole_model_and_nothing_of_its_training(stored, ta
 def test_a_cut_off_foreign_or_later_export_is_refused(stored):
     whole = pointurrl.export(stored("classifier"), "whole.safetensors").read_bytes()
     Path("cut.safetensors").write_bytes(whole[:-100])
-    Path("later.safetensors").write_bytes(whole.replace(b'version\\": 1', b'version\\": 9'))
+    Path("later.safetensors").write_bytes(whole.replace(b'version\\": 2', b'version\\": 9'))
     save_file({"weight": torch.zeros(1)}, "foreign.safetensors")
     for name, cause in {"cut": "cannot be read", "later": "has format 9", "foreign": "holds another library's"}.items():
         with pytest.raises(InputError, match=rf"^{name}\.safetensors {cause}[^\n]*$"):

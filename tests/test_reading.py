@@ -260,3 +260,9 @@ def test_the_sample_of_a_large_cloud_is_that_of_argsort(seed, spread):
     xyz = np.random.default_rng(seed).random((20_000, 3)) * spread + np.arange(20_000)[:, None] % 2
     along = xyz @ ORDERING_DIRECTION
     np.testing.assert_array_equal(along[even_sample(xyz, 100)], np.sort(along)[::200])
+
+
+@pytest.mark.parametrize("values", [np.arange(4), np.arange(4) * 2**40, np.arange(4) > 1, np.float16([0.5, 1, 2, 3])])
+def test_ply_is_written_with_types_that_it_lacks(values):
+    write_points("scan.ply", np.eye(4, 3), {"value": values})
+    np.testing.assert_array_equal(read_points("scan.ply").fields["value"], values)

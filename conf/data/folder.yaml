@@ -7,5 +7,5 @@ up_axis: null # x, y, z, or any for objects in any pose. By default y for object
 block_size: null # A width, in the files' unit, makes them scenes that are seen in columns.
 color: false
 label_field: null # For segmentation. By default a side file, or a field such as label.
-balance: 0.0 # An epoch repeats each file (largest class / its class) to this power times.
+balance: null # An epoch repeats each file (largest class / its class) to this power times: 0.5 to classify, else 0.
 skip_unreadable: false

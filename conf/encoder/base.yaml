@@ -6,4 +6,3 @@ embedder_width: 128
 num_patches: 64
 patch_size: 32
 drop_path: 0.1
-positions: ${recipe.positions} # mlp or fourier

@@ -2,7 +2,5 @@
 defaults:
   - _folder
   - override /model: classifier
-data:
-  balance: 0.5
 trainer:
   gradient_clip_val: 10

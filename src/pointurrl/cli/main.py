@@ -24,7 +24,7 @@ def _summarize(folder: str) -> None:
 
 def _embed(**options: Any) -> bool:
     index = pointurrl.embed(**options)
-    print(f"Wrote {len(index.paths)} embedding(s) to {options['output']}")
+    print(f"Wrote {len(index.paths)} embedding(s) to {options['output']}, with the up axis {index.up!r}")
     print(f"Search them with: pointurrl search FILE --index {shlex.quote(options['output'])}")
     return bool(index.failures)
 

@@ -37,7 +37,7 @@ class FolderDataModule(ObjectDataModule):
         block_size: Makes the files scenes, which keep their scale and are seen in columns this wide.
         color: Give the model each point's colour too.
         label_field: The field that holds the points' labels. By default a side file, or a field such as "label".
-        balance: An epoch repeats each file (largest class / its class) to this power times.
+        balance: An epoch repeats each file (largest class / its class) to this power times. None is 0.5 for "classes".
         skip_unreadable: Go on without the files that cannot be read. Either way, they are all listed first.
         whole_rooms: Score whole scenes. Otherwise fixed blocks are scored, as pretraining needs.
         options: Those of `ObjectDataModule`.
@@ -64,7 +64,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         block_size: float | None = None,
         color: bool = False,
         label_field: str | None = None,
-        balance: float = 0.0,
+        balance: float | None = 0.0,
         skip_unreadable: bool = False,
         whole_rooms: bool = True,
         **options: Any,
@@ -72,6 +72,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         super().__init__(root, **{"batch_size": 16, **options})
         require_choice("labels", labels, ("auto", "classes", "points"))
         require(0 < test_fraction < 1, "test_fraction", test_fraction, "above 0 and below 1")
+        balance = 0.5 * (labels == "classes") if balance is None else balance
         require(0 <= balance <= 1, "balance", balance, "between 0 and 1")
         require(
             block_size is None or labels != "classes", "block_size", block_size, "null for classes of whole objects"

@@ -48,7 +48,7 @@ def read_points(path: str | os.PathLike[str], num_points: int | None = None, see
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
     if not path.is_file():
-        raise InputError(f"{path} is not a file. If it is a folder with point files, list them with find_point_files.")
+        raise InputError(f"{path} is not a file. Give one of its files; in Python, find_point_files lists them.")
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path} has an unknown suffix. Convert it to one of: {' '.join(_READERS)}")
     if size == 0:

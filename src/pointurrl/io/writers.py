@@ -17,9 +17,10 @@ _ROWS_AT_ONCE = 2**16
 
 
 def write_points(
-    path: Path, xyz: np.ndarray, fields: Mapping[str, np.ndarray], label_names: Mapping[int, str] | None = None
+    path: str | Path, xyz: np.ndarray, fields: Mapping[str, np.ndarray], label_names: Mapping[int, str] | None = None
 ) -> None:
     """Write points (N, 3) with numeric `fields` (N,), in the format of one of `CLOUD_SUFFIXES`."""
+    path = Path(path)
     suffix, names = path.suffix.lower(), label_names or {}
     columns = dict(zip(XYZ, np.asarray(xyz, np.float64).T, strict=True)) | dict(fields)
     if suffix not in CLOUD_SUFFIXES:

@@ -212,12 +212,15 @@ class PointModel(LightningModule):
             for module, mode in modes.items():
                 module.training = mode
 
+    def preprocessing_for(self, up: UpAxis | None) -> Preprocessing:
+        """That of inputs whose up axis is `up`."""
+        if up and self.needs_its_poses:
+            check_same_poses(up, self.preprocessing.up_axis, "The model was trained", "train")
+        return replace(self.preprocessing, up_axis=up) if up else self.preprocessing
+
     def place(self, item: Input, up: UpAxis | None = None, name: str = "The input") -> Placed:
         """Read and check one input. The verbs take the result in its place, so a caller can set bad ones aside."""
-        if up and self.needs_its_poses:
-            check_same_poses(up, self.preprocessing.up_axis, "The model was trained")
-        preprocessing = replace(self.preprocessing, up_axis=up) if up else self.preprocessing
-        placed = place(item, preprocessing, 3 + self.encoder.num_features, name)
+        placed = place(item, self.preprocessing_for(up), 3 + self.encoder.num_features, name)
         self._check_input(placed)
         return placed
 

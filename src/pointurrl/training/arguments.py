@@ -55,8 +55,10 @@ def target_of(section: str, settings: dict[str, Any], base: type[T]) -> type[T]:
         return base
     try:
         target = get_object(settings["_target_"])
-    except (ImportError, ValueError):
-        target = None
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"{section}._target_: {settings['_target_']!r} cannot be imported. Install it, or add it to PYTHONPATH."
+        ) from error
     if not (isinstance(target, type) and issubclass(target, base)):
         raise InputError(f"{section}._target_ must name a subclass of {base.__name__}, got {settings['_target_']!r}.")
     return target

@@ -94,6 +94,10 @@ def build_model(config: Config, parts: dict[str, Any], data: PointDataModule) ->
     model = construct("model", settings, PointModel, encoder=encoder, **supplied)
     if isinstance(model, Completer) and isinstance(stored, Completer):
         model.take_heads(stored)
+    if isinstance(model, Pretrainer) and isinstance(stored, Pretrainer):
+        weights = stored.decoder.state_dict()
+        if weights.keys() == model.decoder.state_dict().keys():  # The same depth and kind of mask token.
+            model.decoder.load_state_dict(weights)
     model.adopt(data)
     return model
 

@@ -8,6 +8,7 @@ from hydra.core.override_parser.types import Override
 
 from pointurrl import data as datasets
 from pointurrl.checkpoints import locate, model_from, read_checkpoint
+from pointurrl.checkpoints.loading import BUNDLED
 from pointurrl.errors import InputError
 from pointurrl.models import PointModel
 from pointurrl.models.supervised import SupervisedModel
@@ -40,6 +41,8 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
     stored = read_checkpoint(path)
     model = model_from(stored, path)
     groups = [override for override in overrides if override.key_or_group in ("experiment", "data")]
+    if checkpoint == BUNDLED and not groups:
+        raise InputError("The bundled model has no test split. Choose one, as in: data=folder data.root=DIR")
     config = overridden(_settings(stored, model, groups, path), (item for item in overrides if item not in groups))
     if any(override.key_or_group.startswith(("model.", "encoder.")) for override in overrides):
         check_arguments("model", config["model"], type(model))

@@ -40,8 +40,9 @@ def axis_turns() -> np.ndarray:
     return turns[np.linalg.det(turns) > 0]
 
 
-def check_same_poses(given: UpAxis, own: UpAxis, subject: str) -> None:
+def check_same_poses(given: UpAxis, own: UpAxis, subject: str, verb: str) -> None:
     """Upright objects cannot be compared with ones on their principal axes."""
     if (given == "any") != (own == "any"):
-        remedy = "Leave it out" if own == "any" else "Give x, y or z"
-        raise InputError(f"{subject} with the up axis {own}, so it cannot take {given}. {remedy}.")
+        raise InputError(
+            f"{subject} with the up axis {own!r}, so it cannot take {given!r}. Leave that out, or {verb} anew with it."
+        )

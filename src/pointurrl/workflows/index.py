@@ -141,7 +141,7 @@ def search(
     """
     require_positive(top=top)
     stored = index if isinstance(index, Index) else Index.read(index)
-    check_same_poses(up or stored.up, stored.up, "The index was made")
+    check_same_poses(up or stored.up, stored.up, "The index was made", "embed")
     if model is None and not stored.model:
         raise InputError("The index does not say where its model is. Give it with --model.")
     try:

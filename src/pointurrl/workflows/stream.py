@@ -52,6 +52,7 @@ def readable(
     check: Callable[[Placed], object] = lambda placed: None,
 ) -> Iterator[tuple[PointCloud, Placed]]:
     """Each file that the model can take. `outcome` gets those, and the reasons against the others."""
+    model.preprocessing_for(up)  # A wrong axis is one error, and not one for each file.
     for path in tqdm(files, action, unit="file", delay=1, leave=False):
         try:
             cloud = read_points(path)
