@@ -133,7 +133,7 @@ def test_pretraining_on_a_folder_goes_on_from_its_decoder_too():
     run = pointurrl.train("experiment=pretrain_folder", *data, "trainer.max_epochs=1", "score_untrained=true")
     bundled = pointurrl.evaluate("default", "data=folder", *data).metrics["test/patch_chamfer_l2"]
     assert run.metrics["untrained/patch_chamfer_l2"] == pytest.approx(bundled, rel=1e-4)
-    with pytest.raises(InputError, match="no test split.*data=folder"):
+    with pytest.raises(InputError, match=r"no test split.*data=folder"):
         pointurrl.evaluate("default", *data)
 
 
