@@ -51,7 +51,7 @@ def build_data(config: Config, task: type[PointModel], stored: dict[str, Any]) -
 
 
 def resolved_pretrained(config: Config) -> str | None:
-    """ "auto" is the bundled model, unless the config asks for an encoder that its weights do not fit."""
+    """With pretrained=auto, the bundled model, unless its weights do not fit the config's encoder."""
     if config["pretrained"] != "auto":
         return config["pretrained"]
     bundled = read_checkpoint(BUNDLED)["hyper_parameters"]["encoder"]
