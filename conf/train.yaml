@@ -20,6 +20,7 @@ allow_changed_data: false # Resume although the training data is no longer the s
 compile: false # torch.compile the transformer blocks. On a CPU it needs a C++ compiler.
 select: last # The epoch to score: last, or best on the validation split (see data.val_fraction).
 votes: 0 # For a classifier, also report test/voted_accuracy over this many augmented passes.
+mask_ratios: [] # In pretraining, also report the patch Chamfer at these ratios: [0.9] gives test/patch_chamfer_l2_mask90.
 score_untrained: false # Also test the model before training, as untrained/...
 
 encoder:

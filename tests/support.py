@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from lightning.pytorch import Trainer
 
+from pointurrl import InputError, read_points
 from pointurrl.cli.main import main
 from pointurrl.data import SyntheticDataModule
 from pointurrl.data.shapes import CLASS_NAMES, generate_shape
@@ -39,6 +40,14 @@ class Intruder:
 
     def __reduce__(self):
         return Path.touch, (Path("intruded"),)
+
+
+def refused(path, cause, **options):
+    """Reading `path` fails with one line that names it and the `cause`."""
+    with pytest.raises(InputError, match=cause) as caught:
+        read_points(path, **options)
+    assert str(path) in str(caught.value)
+    assert "\n" not in str(caught.value)
 
 
 def shape(index, num_points=500):

@@ -92,7 +92,7 @@ def test_memory_does_not_grow_with_the_number_of_files(classifier):
         for number in range(1, count):
             shutil.copy(first, f"scans/{number}.npy")
         tracemalloc.start()
-        pointurrl.embed("scans", classifier.model, "index.npz")
+        pointurrl.embed("scans", classifier.model, "index.npz", overwrite=True)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + first.stat().st_size

@@ -45,6 +45,11 @@ EXPERIMENTS = {
     "pretrain_folder": (scans.objects, [], PRETRAINING),
     "classify_folder": (scans.objects, [], ACCURACY),
     "segment_folder": (scans.labelled_objects, [], ["test/miou", "test/mean_accuracy", "test/iou/6"]),
+    "ablate_pretraining": (
+        layouts.modelnet_hdf5,
+        [],
+        [*PRETRAINING, "patch_chamfer_l2_mask40", "patch_chamfer_l2_mask90"],
+    ),
     "ablate_mask": (layouts.shapenet55, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),
     "ablate_components": (layouts.shapenet_meshes, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),
 }

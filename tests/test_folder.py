@@ -120,7 +120,7 @@ def test_scenes_with_colour_in_map_coordinates():
     for seed in range(3):
         room = layouts.room(seed)
         scans.save(
-            f"rooms/{seed}.laz", room[:, :3] + scans.MAP_OFFSET, room[:, 3:6].astype(int), room[:, 6].astype(int)
+            f"rooms/{seed}.laz", room[:, :3] + scans.MAP_OFFSET, room[:, 3:6].astype(int), room[:, 6].astype(int) + 1
         )
     words = "data.root=rooms", "data.block_size=1", "data.color=true", *SMALL
     pretrained = pointurrl.train("experiment=pretrain_folder", *words).folder

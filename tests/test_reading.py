@@ -10,9 +10,9 @@ import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 from scans import MAP_OFFSET, ply_text, save, save_box
-from support import Intruder
+from support import Intruder, refused
 
-from pointurrl import InputError, find_point_files, read_points
+from pointurrl import find_point_files, read_points
 from pointurrl.io import cloud, write_points
 from pointurrl.transforms.preprocessing import ORDERING_DIRECTION, even_sample
 
@@ -20,13 +20,6 @@ RNG = np.random.default_rng(0)
 XYZ, COLORS, LABELS = RNG.normal(size=(40, 3)).round(3), RNG.integers(0, 256, (40, 3)), RNG.integers(0, 5, 40)
 CLOUDS = (".ply", ".pcd", ".las", ".laz", ".e57", ".npy", ".npz", ".xyz", ".csv", ".TXT")
 MESHES = (".ply", ".obj", ".off", ".stl", ".glb")
-
-
-def refused(path, cause):
-    with pytest.raises(InputError, match=cause) as caught:
-        read_points(path)
-    assert str(path) in str(caught.value)
-    assert "\n" not in str(caught.value)
 
 
 def test_other_programs_files_give_what_is_expected(shared):

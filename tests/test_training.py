@@ -206,7 +206,7 @@ def test_train_works_inside_another_hydra_application(tmp_path):
 def test_the_default_precision_follows_the_hardware(monkeypatch, native, expected):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     settings = load_config(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
-    assert trainer.checked_trainer_settings(settings)["precision"] == expected
+    assert trainer.choose_hardware(settings)["precision"] == expected
 
 
 def test_wandb_without_a_key_fails_before_the_data_loads(monkeypatch, tmp_path):

@@ -1,25 +1,25 @@
 """Self-supervised learning on 3D point clouds. Names load on first use, so importing this does not import torch."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pointurrl.lazy import export_lazily
 
 __version__ = "0.2.0"
 
-_NAMES = {
+_MODULES = {
     "checkpoints": ("export", "load"),
     "errors": ("InputError",),
     "io": ("PointCloud", "find_point_files", "read_points"),
     "models": ("Classifier", "Completer", "PartSegmenter", "Pretrainer", "SemanticSegmenter"),
     "nn": ("PointEncoder",),
     "training": ("evaluate", "train"),
-    "workflows": ("Index", "complete", "embed", "predict", "reconstruct", "search"),
+    "workflows": ("Index", "complete", "embed", "inspect", "predict", "reconstruct", "search"),
 }
-_HOMES = {name: home for home, names in _NAMES.items() for name in names}
-_SUBPACKAGES = (*_NAMES, "data", "ops", "plots", "transforms")
+__getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
     "Classifier", "Completer", "Index", "InputError", "PartSegmenter", "PointCloud", "PointEncoder", "Pretrainer",
-    "SemanticSegmenter", "complete", "embed", "evaluate", "export", "find_point_files", "load", "predict",
-    "read_points", "reconstruct", "search", "train",
+    "SemanticSegmenter", "complete", "embed", "evaluate", "export", "find_point_files", "inspect", "load",
+    "predict", "read_points", "reconstruct", "search", "train",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -29,16 +29,8 @@ if TYPE_CHECKING:
     from pointurrl.models import Classifier, Completer, PartSegmenter, Pretrainer, SemanticSegmenter
     from pointurrl.nn import PointEncoder
     from pointurrl.training import evaluate, train
-    from pointurrl.workflows import Index, complete, embed, predict, reconstruct, search
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pointurrl.workflows import Index, complete, embed, inspect, predict, reconstruct, search
 
 
 def __dir__() -> list[str]:
-    return sorted({*_HOMES, *_SUBPACKAGES, "__version__"})
+    return sorted({*__all__, *_MODULES, "data", "ops", "plots", "transforms", "__version__"})

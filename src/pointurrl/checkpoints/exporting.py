@@ -13,15 +13,18 @@ from torch import Tensor, nn
 
 from pointurrl.checkpoints.loading import SAFETENSORS_KEY, as_model, source_files
 from pointurrl.errors import needing
-from pointurrl.io.outputs import MARK, check_output, writing
+from pointurrl.io.outputs import check_output, writing
+from pointurrl.io.results import MARK
 from pointurrl.models import PointModel
 
 
 def export(model: PointModel | str | Path, output: str | Path, *, overwrite: bool = False) -> Path:
     """Write a model, or that of a checkpoint, as a .safetensors file that `load` opens or as an .onnx graph."""
     output = check_output(output, (".onnx", ".safetensors"), source_files(model), overwrite)
-    write = _write_onnx if output.suffix.lower() == ".onnx" else _write_safetensors
-    write(as_model(model), output)
+    serialize = _serialize_onnx if output.suffix.lower() == ".onnx" else _serialize_safetensors
+    content = serialize(as_model(model))
+    with writing(output, overwrite) as partial:
+        partial.write_bytes(content)
     return output
 
 
@@ -31,7 +34,7 @@ def _description(model: PointModel) -> dict[str, Any]:
     return stored
 
 
-def _write_safetensors(model: PointModel, path: Path) -> None:
+def _serialize_safetensors(model: PointModel) -> bytes:
     """Without the optimiser, or the run's settings and file names."""
     from safetensors.torch import save
 
@@ -39,8 +42,7 @@ def _write_safetensors(model: PointModel, path: Path) -> None:
     changes, state = model.exported_state()
     stored["hyper_parameters"] |= changes
     weights = {name: tensor.contiguous() for name, tensor in state.items()}
-    with writing(path) as partial:
-        partial.write_bytes(save(weights, {SAFETENSORS_KEY: json.dumps({MARK: True} | stored)}))
+    return save(weights, {SAFETENSORS_KEY: json.dumps({MARK: True} | stored)})
 
 
 class _Graph(nn.Module):
@@ -52,8 +54,8 @@ class _Graph(nn.Module):
         return tuple(self.model.exported_outputs(*inputs).values())
 
 
-def _write_onnx(model: PointModel, path: Path) -> None:
-    with needing("onnx", f"Writing {path}"):
+def _serialize_onnx(model: PointModel) -> bytes:
+    with needing("onnx", "Writing ONNX"):
         import onnx
         import onnxscript  # noqa: F401  PyTorch's exporter runs on it.
 
@@ -86,7 +88,7 @@ def _write_onnx(model: PointModel, path: Path) -> None:
     for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph):
         del part.metadata_props[:]  # The tracer's stack traces, with this machine's paths.
     description = _description(model)["pointurrl"] | {"min_points": encoder.min_points}
+    del description["trained_on"]
     description["preprocessing"] = asdict(model.forward_preprocessing)
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in description.items()})
-    with writing(path) as partial:
-        partial.write_bytes(proto.SerializeToString())
+    return proto.SerializeToString()

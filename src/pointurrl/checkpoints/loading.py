@@ -15,6 +15,7 @@ from pointurrl import models
 from pointurrl.checkpoints import hub, point_mae
 from pointurrl.errors import InputError, first_line, reading
 from pointurrl.models.base import FORMAT_VERSION, PointModel
+from pointurrl.ops.devices import has_usable_gpu
 
 SAFETENSORS_KEY = "pointurrl"
 BUNDLED = "default"
@@ -47,7 +48,7 @@ def load(source: str | Path, *, num_points: int | None = None, num_patches: int 
 def as_model(model: PointModel | str | Path, device: str | None = None) -> PointModel:
     """The model itself or that of a checkpoint, on `device`. By default one that is loaded here takes any GPU."""
     if not isinstance(model, PointModel):
-        return as_model(load(model), device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return as_model(load(model), device or ("cuda" if has_usable_gpu() else "cpu"))
     try:
         return model if device is None else model.to(device)
     except (RuntimeError, AssertionError) as error:
@@ -99,6 +100,14 @@ def read_checkpoint(source: str | Path) -> dict[str, Any]:
             raise InputError(
                 f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."
             )
+        if version < 3 and (split := checkpoint.get("split")):  # Those knew only their own files, by their split.
+            has_labels = checkpoint["pointurrl"]["task"] in ("Classifier", "SemanticSegmenter")
+            checkpoint["pointurrl"]["trained_on"] = {
+                split["digests"][name]: has_labels and part == "train"
+                for part in ("val", "train")
+                for name in split[part]
+                if name in split["digests"]
+            }
     return checkpoint
 
 

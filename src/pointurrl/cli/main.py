@@ -12,39 +12,57 @@ from pointurrl.cli.console import import_quickly, print_scores, short_errors
 def _evaluate(checkpoint: str, overrides: list[str]) -> None:
     run = pointurrl.evaluate(checkpoint, *overrides)
     print_scores(run.metrics, by_class=True)
-    print(f"\nThe report is {run.folder / 'report.html'}")
+    print(f"\nThe report is {run.folder / 'report.html'}\n{run.passed_over}")
 
 
-def _summarize(folder: str) -> None:
-    from pointurrl.training import summarize
+def _summarize(folder: str, overwrite: bool) -> None:
+    from pointurrl.training.summary import list_unfinished, summarize
 
-    print(summarize(folder))
+    print(summarize(folder, overwrite=overwrite))
     print(f"Wrote summary.md, summary.csv and summary.png into {folder}")
+    print(f"Passed over: {f'{count} unfinished run(s)' if (count := len(list_unfinished(folder))) else 'nothing'}.")
+
+
+def _inspect(**options: Any) -> bool:
+    from pointurrl.io.text import printable
+
+    result = pointurrl.inspect(**options)
+    print(*result.files, sep="\n")
+    for path, reason in sorted(result.passed_over.files.items()):
+        print(printable(f"{path}\n  passed over: a file {reason}"))
+    page = f" The page is {options['output']}" if result.written else ""
+    print(f"\nRead {len(result.files):,} file(s) with {sum(file.num_points for file in result.files):,} points.{page}")
+    print(result.passed_over)
+    return bool(result.failures)
 
 
 def _embed(**options: Any) -> bool:
-    index = pointurrl.embed(**options)
-    print(f"Wrote {len(index.paths)} embedding(s) to {options['output']}, with the up axis {index.up!r}")
-    print(f"Search them with: pointurrl search FILE --index {shlex.quote(options['output'])}")
+    index, output = pointurrl.embed(**options), options["output"]
+    print(f"Wrote {index.num_embedded} embedding(s) to {output}. It has {len(index.paths)}, with {index.up} as up.")
+    print(f"Search them with: pointurrl search FILE --index {shlex.quote(output)}")
+    print(index.passed_over)
     return bool(index.failures)
 
 
 def _search(**options: Any) -> None:
+    from pointurrl.io import PassedOver
     from pointurrl.io.text import printable
 
-    matches: Any = pointurrl.search(**options)
+    matches: Any = pointurrl.search(**options, passed_over=(passed_over := PassedOver()))
     for match in matches:
         print(f"{match.similarity:.4f}  {printable(match.path)}{'  (the same surface)' * match.is_same_surface}")
+    sys.stdout.flush()
+    print(passed_over, file=sys.stderr)  # Standard output holds the matches alone, for other programs.
 
 
 def _write(verb: str, **options: Any) -> bool:
     outcome = getattr(pointurrl, verb)(**options)
-    print(f"Wrote the results of {len(outcome.done)} file(s) to {options['output']}")
+    print(f"Wrote the results of {len(outcome.done)} file(s) to {options['output']}\n{outcome.passed_over}")
     return bool(outcome.failures)
 
 
 def _export(**options: Any) -> None:
-    print(f"Wrote {pointurrl.export(**options)}")
+    print(f"Wrote {pointurrl.export(**options)}\nPassed over: only what training alone needs, such as the optimiser.")
 
 
 _MODEL = "a run folder, a checkpoint, a .safetensors export, default, hf://OWNER/REPOSITORY or a Point-MAE file or name"
@@ -73,9 +91,11 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "type": str.lower,
         "help": "the files' up axis (that of the training data); any, if each object lies its own way",
     },
+    "--columns": {"help": "those of x, y and z in text and NumPy files: numbers from 1 or names, as in 4,5,6"},
+    "--overwrite": {"action": "store_true", "help": "replace an existing output, whatever it holds"},
     "--device": {"help": "cpu, cuda, cuda:1, ... (a GPU if there is one)"},
     "--precision": {"choices": ["auto", "32", "bf16"], "default": "auto", "help": "(bf16 where that is faster)"},
-    "--batch-size": {"type": int, "default": 32, "help": "files at once (32)"},
+    "--batch-size": {"type": int, "default": argparse.SUPPRESS, "help": "files at once (32)"},
 }
 
 
@@ -93,19 +113,22 @@ def _parser() -> argparse.ArgumentParser:
         for argument in arguments.split():
             command.add_argument(argument, **_ARGUMENTS[argument])
         if output:
-            command.add_argument("-o", "--output", required=True, help=output)
-            command.add_argument(
-                "--overwrite", action="store_true", help="replace a file that is not an earlier result"
-            )
+            command.add_argument("-o", "--output", required=run is not _inspect, help=output)
+            command.add_argument("--overwrite", **_ARGUMENTS["--overwrite"])
         command.set_defaults(run=run, **{"verb": name} if run is _write else {})
         return command
 
-    files = "sources --model --up --device"
+    files = "sources --model --up --columns --device"
+    add("inspect", "show what is read from files", _inspect, "sources --columns", "an .html page of thumbnails")
     embed = add(
-        "embed", "turn files into vectors", _embed, "sources --up --device --batch-size --precision", "an .npz file"
+        "embed",
+        "turn files into vectors",
+        _embed,
+        "sources --up --columns --device --batch-size --precision",
+        "an .npz file, to make or to add to",
     )
-    embed.add_argument("--model", default="default", help=f"{_MODEL} (default: the bundled encoder)")
-    search = add("search", "list the most similar objects", _search, "query --index --top --up --device")
+    embed.add_argument("--model", help=f"{_MODEL} (that of the index, or else the bundled encoder)")
+    search = add("search", "list the most similar objects", _search, "query --index --top --up --columns --device")
     search.add_argument("--model", help="the index's model, if it has moved")
     outputs = f"for classes, a .csv file; for segments, {_CLOUD_OUTPUT}; .las or .laz for such an input"
     add("predict", "classify files, or label their points", _write, f"{files} --category --batch-size", outputs)
@@ -113,14 +136,14 @@ def _parser() -> argparse.ArgumentParser:
     add("reconstruct", "hide patches and rebuild them", _write, f"{files} --mask-ratio --seed", _CLOUD_OUTPUT)
     add("export", "write a model for other programs or people", _export, "model", "an .onnx or .safetensors file")
     add("evaluate", "score a checkpoint on a test split", _evaluate, "checkpoint overrides")
-    add("summarize", "make a table and a plot of a sweep", _summarize, "folder")
+    add("summarize", "make a table and a plot of a sweep", _summarize, "folder --overwrite")
     return parser
 
 
 def main() -> None:
     options = vars(_parser().parse_args())
     with short_errors():
-        if options["run"] is not _summarize:
-            import_quickly("pointurrl.workflows")
+        if options["run"] not in (_summarize, _inspect):
+            import_quickly("pointurrl.workflows.index")
         has_failures = options.pop("run")(**options)
     sys.exit(1 if has_failures else 0)

@@ -29,7 +29,7 @@ def main() -> None:
     with short_errors():
         words = options.words + ([config.search_also(options.config_dir)] if options.config_dir else [])
         if options.multirun:
-            print(f"\nThe sweep is in {sweep.sweep(words, _run)}")
+            print(f"\nThe sweep is in {sweep.sweep(words, _run)}\nPassed over: what each job's last line says.")
         else:
             _run(resuming.load_config(words))
 
@@ -47,7 +47,7 @@ def _run(config: dict[str, Any]) -> None:
         sys.exit(130 if status == 1 else status or 143)
     if cluster.is_first_rank():
         print_scores(run.metrics)
-        print(f"\nThe checkpoint is {run.checkpoint}, the report {run.folder / 'report.html'}")
+        print(f"\nThe checkpoint is {run.checkpoint}, the report {run.folder / 'report.html'}\n{run.passed_over}")
 
 
 if __name__ == "__main__":  # For torchrun -m.

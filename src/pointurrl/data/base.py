@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pointurrl.errors import InputError, require, require_choice, require_positive
+from pointurrl.io import PassedOver
 from pointurrl.transforms import Augmentation, Preprocessing, augment
 
 Batch = dict[str, Tensor]
@@ -81,6 +82,9 @@ class PointDataModule(LightningDataModule):
     Attributes:
         class_names, point_class_names: Of `labels` and of `point_labels`; empty where there are none.
         num_features: Values per point after x, y and z.
+        seen: What a pretrained model has met, as in `PointModel.trained_on`. Set before `setup`, it is never scored.
+        trained_on: After `setup`, the same for what this data's training and validation splits hold.
+        passed_over: After `setup`, the files and points that are in no split.
     """
 
     preprocessing: Preprocessing
@@ -108,7 +112,14 @@ class PointDataModule(LightningDataModule):
         self.batch_size, self.augmentation, self.val_fraction = batch_size, augmentation, val_fraction
         self.seed, self.num_workers = seed, num_workers
         self.splits: dict[Split, Any] = {}
+        self.seen: dict[str, bool] = {}
+        self.trained_on: dict[str, bool] = {}
+        self.passed_over = PassedOver()
         self._position = {"epoch": 0, "batches": 0}
+
+    def list_unused_settings(self) -> dict[str, str]:
+        """Give the arguments that have no effect on this data, each with the reason. It is called after `setup`."""
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         """The epoch that training goes on in, and the batches of it that are done."""
@@ -150,6 +161,8 @@ class PointDataModule(LightningDataModule):
         # No prepare_data: downloads and the cache have locks, which also serve separate jobs.
         if not self.splits:
             self.splits = self._make_splits()
+            for store in {part.store for part in self.splits.values() if hasattr(part, "store")}:
+                self.passed_over.count_points(store.dropped)
 
     def loader(self, dataset: Batches, **options: Any) -> DataLoader[Batch]:
         # Its own generator: a loader otherwise draws from the global one, and so shifts the masks after a resume.

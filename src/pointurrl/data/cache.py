@@ -4,7 +4,8 @@ import hashlib
 import json
 import shutil
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
-from tqdm.auto import tqdm
 
 from pointurrl.errors import InputError, MissingExtraError
 from pointurrl.io import cache_root
+from pointurrl.io.progress import show_progress
 
 # Raise this when the files' layout, or what a reader makes of a source, changes.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Below this many bytes of source, starting worker processes takes longer than they save.
 _PARALLEL_BYTES = 2**28
 
@@ -33,6 +34,10 @@ class Cloud(NamedTuple):
     """(N,)"""
     point_names: Sequence[str] | None = None
     """What `point_labels` stand for, where each file has its own"""
+    digest: str = ""
+    """What its file is known by, under any name"""
+    dropped: Mapping[str, int] = {}
+    """How many of its points were left out, for each reason"""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class CloudStore:
     Attributes:
         point_names: What the stored point labels stand for, where the clouds have said.
         relabel: What to give in the place of each stored point label.
+        digests: Of each cloud's file, where its reader gave one.
+        dropped: How many points of all the clouds were left out, for each reason.
         problems: Why a source gave no clouds, by its position.
     """
 
@@ -56,6 +63,8 @@ class CloudStore:
         self.folder, self.relabel = folder, relabel
         index = json.loads((folder / "index.json").read_text())
         self.point_names: list[str] = index["point_names"]
+        self.digests: list[str] = index["digests"]
+        self.dropped: dict[str, int] = index["dropped"]
         self.problems = {int(position): problem for position, problem in index["problems"].items()}
         self._checksums = np.array(index["checksums"], dtype=np.int64)
         self.labels = np.array(index["labels"], dtype=np.int64)
@@ -175,8 +184,7 @@ def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, 
     partial.mkdir(exist_ok=True)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, partial, ignore_errors=True)
-        progress = stack.enter_context(tqdm(groups, f"Preparing {name}", len(sources), leave=False, mininterval=1))
-        index = _write_clouds(progress, partial)
+        index = _write_clouds(show_progress(groups, f"Preparing {name}", "file", len(sources)), partial)
         index["bytes"] = {file.name: file.stat().st_size for file in partial.glob("*.bin")}
         (partial / "index.json").write_text(json.dumps(index))
         shutil.rmtree(folder, ignore_errors=True)
@@ -185,14 +193,17 @@ def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, 
 
 def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str, Any]:
     """Write the flat arrays, and give their index."""
-    labels, sizes, checksums, problems = [], [], [], {}
+    labels, sizes, checksums, digests, problems = [], [], [], [], {}
+    dropped: Counter[str] = Counter()
     numbers: dict[str, int] = {}
     with (folder / "points.bin").open("wb") as points_file, (folder / "point_labels.bin").open("wb") as labels_file:
         for position, group in enumerate(groups):
             if isinstance(group, str):
                 problems[position] = group
                 continue
-            for points, label, point_labels, point_names in group:
+            for points, label, point_labels, point_names, digest, counts in group:
+                digests.append(digest)
+                dropped.update(counts)
                 if point_names is not None:
                     point_labels = np.array([numbers.setdefault(name, len(numbers)) for name in point_names])[
                         point_labels
@@ -210,4 +221,6 @@ def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str
         "checksums": checksums,
         "point_names": list(numbers),
         "problems": problems,
+        "digests": digests,
+        "dropped": dropped,
     }

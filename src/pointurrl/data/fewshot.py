@@ -63,6 +63,7 @@ class FewShotDataModule(PointDataModule):
 
     def _drawn(self) -> dict[Split, Objects]:
         self.source.setup()
+        self.trained_on, self.passed_over.files = self.source.trained_on, self.source.passed_over.files
         whole = self.source.splits
         enough = [
             label

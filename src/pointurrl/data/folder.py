@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -9,20 +11,25 @@ from typing import Any, Literal
 import numpy as np
 
 from pointurrl.data.base import Split
-from pointurrl.data.cache import Cloud, CloudStore, Source, cached
-from pointurrl.data.folder_layout import Entry, SavedSplit, divide, list_entries, read_split
+from pointurrl.data.cache import CloudStore, Source, cached
+from pointurrl.data.folder_files import FileReader, name_point_classes
+from pointurrl.data.folder_layout import Entry, list_files, parse_layout
+from pointurrl.data.folder_split import SPLITS, SavedSplit, assign_splits, read_split
 from pointurrl.data.objects import ObjectDataModule, Objects
-from pointurrl.data.rooms import room_splits, sorted_room
+from pointurrl.data.rooms import room_splits
 from pointurrl.data.sources import mesh_points
 from pointurrl.errors import InputError, require, require_choice
-from pointurrl.io import read_names, read_points
-from pointurrl.io.labels import find_label_file, point_labels
+from pointurrl.io import PassedOver
+from pointurrl.io.columns import Columns
+from pointurrl.io.labels import find_label_file
+from pointurrl.io.las import LAS_SUFFIXES, read_las_units
+from pointurrl.io.points import check_takes_columns, list_parts
+from pointurrl.io.results import is_result
 from pointurrl.transforms import Preprocessing, UpAxis
-from pointurrl.transforms.preprocessing import even_sample
 
 # Of an object whose points have labels, this many are kept and scored.
 _LABELLED_POINTS = 2**16
-_MAX_POINT_CLASSES = 1000
+_RESULT = "that pointurrl predicted"
 
 
 class FolderDataModule(ObjectDataModule):
@@ -36,7 +43,10 @@ class FolderDataModule(ObjectDataModule):
         up_axis: Of the files. By default y for objects and z for scenes.
         block_size: Makes the files scenes, which keep their scale and are seen in columns this wide.
         color: Give the model each point's colour too.
-        label_field: The field that holds the points' labels. By default a side file, or a field such as "label".
+        columns: Those of x, y, z and any labels in the tables among the files: numbers from 1, or names.
+        label_field: The field, or a column's number, that holds the points' labels. By default a side file, or a field
+            such as "label".
+        ignore_labels: Labels that mean no label. So does the class 0 of LAS files, unless this is an empty list.
         balance: An epoch repeats each file (largest class / its class) to this power times. None is 0.5 for "classes".
         skip_unreadable: Go on without the files that cannot be read. Either way, they are all listed first.
         whole_rooms: Score whole scenes. Otherwise fixed blocks are scored, as pretraining needs.
@@ -63,7 +73,9 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         up_axis: UpAxis | None = None,
         block_size: float | None = None,
         color: bool = False,
-        label_field: str | None = None,
+        columns: Columns | None = None,
+        label_field: str | int | None = None,
+        ignore_labels: Sequence[str | int] | None = None,
         balance: float | None = 0.0,
         skip_unreadable: bool = False,
         whole_rooms: bool = True,
@@ -78,33 +90,49 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             block_size is None or labels != "classes", "block_size", block_size, "null for classes of whole objects"
         )
         given, is_scene = self.preprocessing, block_size is not None
+        require(not (is_scene and self.labels_per_class), "labels_per_class", self.labels_per_class, "null for scenes")
         self.preprocessing = Preprocessing(
             given.num_points,
             given.normalize and not is_scene,
             "random" if is_scene else given.sampling,
             up_axis or ("z" if is_scene else "y"),
             block_size,
+            columns=columns,
         )
-        self.labels, self.label_field, self.num_features = labels, label_field, 3 * color
+        self.labels, self.num_features = labels, 3 * color
+        self.label_field = f"column{label_field}" if isinstance(label_field, int) else label_field
+        self.ignore_labels = (
+            None if ignore_labels is None else [str(label).removesuffix(".0") for label in ignore_labels]
+        )
         self.test_fraction, self.balance, self.classes = test_fraction, balance, classes
         self.skip_unreadable, self.whole_rooms = skip_unreadable, whole_rooms
         self.split = read_split(Path(split).expanduser()) if isinstance(split, str | Path) else split
 
+    def list_unused_settings(self) -> dict[str, str]:
+        unused = dict(self._unused_fractions)
+        if self.labels != "points":
+            unused |= dict.fromkeys(("label_field", "ignore_labels"), "only segmentation reads the labels of points")
+        if not self.class_names:
+            unused["balance"] = "it repeats the files of small classes, and these files have no classes"
+        if self.preprocessing.block_size is not None:
+            unused |= dict.fromkeys(("sampling", "normalize", "on_device"), "scenes are seen in columns, as they are")
+        return unused
+
     def _make_splits(self) -> dict[Split, Any]:
         root = self._existing_root()
-        entries = list_entries(root)
+        entries = parse_layout(self._list_files(root))
         if self.labels == "classes" and (loose := [entry.name for entry in entries if entry.group is None]):
             raise self._wrong_layout(f"{root / loose[0]} is not in the folder of a class. Move it into one.")
         store, entries = self._read(root, entries)
         if self.labels == "points":
-            self._name_point_classes(root, store)
+            self.point_class_names, numbers = name_point_classes(
+                root, store.point_names, self.classes, self.ignore_labels or ()
+            )
+            store.relabel = np.array(numbers, dtype=np.int16)
         labels = self._name_classes(root, entries)
-        positions, record = divide(root, entries, {"test": self.test_fraction, "val": self.val_fraction}, self.split)
-        for split in ("test", "train"):
-            if len(positions[split]) == 0 and not (self.split and split == "train"):  # Scoring needs no training files.
-                raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
+        positions = self._divide(root, entries, store.digests)
         positions["train"] = positions["train"][self._labelled(labels[positions["train"]])]
-        self.split, self._store, self._training = record, store, positions["train"]
+        self._store, self._training = store, positions["train"]
         if self.preprocessing.block_size is not None:
             return room_splits(store, positions, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
         whole = Objects(store, self.preprocessing, self.score_all_points)
@@ -114,20 +142,74 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         repeats = ((counts.max(initial=1) / counts) ** self.balance).round().astype(int)
         return splits | {"train": whole.subset(self._training.repeat(repeats), self.seed)}
 
+    def _list_files(self, root: Path) -> list[Path]:
+        """List the files without our own results, unless there are no others or the user has named a field."""
+        files = list_files(root, self.passed_over)
+        check_takes_columns(files, self.preprocessing.columns)
+        results = {path for path in files if is_result(root / path)} if self.label_field is None else set()
+        if len(results) == len(files):
+            return files
+        self.passed_over.files |= {root / path: _RESULT for path in results}
+        return [path for path in files if path not in results]
+
     def _read(self, root: Path, entries: list[Entry]) -> tuple[CloudStore, list[Entry]]:
-        """The clouds of the files that can be read, and those files."""
-        is_labelled = self.labels == "points"
-        kept = max(mesh_points(self.preprocessing), _LABELLED_POINTS * is_labelled)
-        options = {"has_color": bool(self.num_features), "is_labelled": is_labelled, "field": self.label_field}
-        sources = []
-        for entry in entries:
-            path = root / entry.name
-            side = find_label_file(path) if is_labelled else None
-            read = partial(_read_file, path, side, self.preprocessing, kept, **options)  # type: ignore[arg-type]
-            sources.append(Source([path, side] if side else [path], read))
-        settings = self._cache_settings() | options | {"kept": kept, "is_scene": bool(self.preprocessing.block_size)}
-        store = cached("Folder", settings | {"classes": None}, sources, partial(self._report, len(entries)))
+        """Give the clouds of the files that can be read, and those files."""
+        paths, is_labelled = [root / entry.name for entry in entries], self.labels == "points"
+        if self.preprocessing.block_size is not None and self.preprocessing.unit is None:
+            self.preprocessing = replace(self.preprocessing, unit=_find_unit(paths))
+        reader = FileReader(
+            self.preprocessing,
+            max(mesh_points(self.preprocessing), _LABELLED_POINTS * is_labelled),
+            bool(self.num_features),
+            is_labelled,
+            self.label_field,
+            keep_class_zero=self.ignore_labels == [] or "0" in (self.classes or ()),
+        )
+        sides = [find_label_file(path) if is_labelled and self.label_field is None else None for path in paths]
+        sources = [
+            Source([*list_parts(path), *filter(None, [side])], partial(reader, path, side))
+            for path, side in zip(paths, sides, strict=True)
+        ]
+        settings: dict[str, Any] = asdict(reader) | {"root": root}
+        settings["preprocessing"] |= {"num_points": mesh_points(self.preprocessing), "sampling": None}
+        store = cached("Folder", settings, sources, partial(self._report, len(entries)))
+        for used in [*sides, *[root / "classes.txt"] * is_labelled]:
+            self.passed_over.files.pop(used or root, None)
+        self.passed_over.files |= {paths[position]: "that cannot be used" for position in store.problems}
         return store, [entry for position, entry in enumerate(entries) if position not in store.problems]
+
+    def _divide(self, root: Path, entries: list[Entry], digests: Sequence[str]) -> dict[Split, np.ndarray]:
+        """Give the positions of each split's files, and set `split` and `trained_on`."""
+        saved, fractions = self.split, {"test": self.test_fraction, "val": self.val_fraction}
+        self._unused_fractions = {
+            f"{split}_fraction": "the saved split decides" if saved else f"{root} has {split} folders"
+            for split in fractions
+            if saved or any(entry.split == split for entry in entries)
+        }
+        splits = assign_splits(root, entries, digests, fractions, saved, self.seen)  # type: ignore[arg-type]
+        if self.label_field is not None:  # A result beside its own input is still a prediction.
+            is_ours = [is_result(root / entry.name) for entry in entries]
+            originals = {digest.split("-")[1] for digest, ours in zip(digests, is_ours, strict=True) if not ours}
+            for at in np.flatnonzero(is_ours).tolist():
+                splits[at] = _RESULT if digests[at].split("-")[1] in originals else splits[at]
+        left_out = {root / entry.name: why for entry, why in zip(entries, splits, strict=True) if why not in SPLITS}
+        self.passed_over.files |= left_out
+        if left_out:
+            warnings.warn(f"Some files in {root} are in no split. {PassedOver(left_out)}", stacklevel=2)
+        positions = {split: np.flatnonzero(np.equal(splits, split)) for split in SPLITS}
+        needed = ["test"] if saved else ["test", "train", *["val"] * bool(self.val_fraction and self.seen)]
+        for split in (split for split in needed if split not in splits):  # Scoring needs no training files.
+            if split != "train" and (self.seen or left_out):
+                raise InputError(
+                    f"{root} has no file for the {split} split: the model was trained on each, or on a copy of it. "
+                    "Add files that it has not met, or start from another model."
+                )
+            raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
+        self.split = {split: [entries[at].name for at in some.tolist()] for split, some in positions.items()}
+        self.split["digests"] = {entry.name: digest for entry, digest in zip(entries, digests, strict=True)}
+        self.trained_on = {digests[at]: False for at in positions["val"].tolist()}
+        self.trained_on |= {digests[at]: self.labels != "auto" for at in positions["train"].tolist()}
+        return positions
 
     def _report(self, total: int, problems: Sequence[str]) -> None:
         listing = f"{len(problems)} of {total} files cannot be used:\n" + "\n".join(f"  {line}" for line in problems)
@@ -149,52 +231,14 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         self.class_names, numbers = tuple(names), {name: label for label, name in enumerate(names)}
         return np.array([numbers[group] for group in groups])
 
-    def _name_point_classes(self, root: Path, store: CloudStore) -> None:
-        """Set `point_class_names`, and have the store give their indices, with -1 for a point without a label."""
-        found = {name for name in store.point_names if name and not (name[0] == "-" and name[1:].isdecimal())}
-        names = sorted(found, key=lambda name: (int(name) if name.isdecimal() else np.inf, name))
-        if self.classes:
-            names = list(self.classes)
-        elif (root / "classes.txt").is_file():
-            names = read_names(root / "classes.txt")
-        numbers = {name: label for label, name in enumerate(names)}
-        if not any(name.isdecimal() for name in names):
-            numbers |= {str(label): label for label in range(len(names))}
-        if unknown := sorted(found - set(numbers)):
-            source = "the model's classes" if self.classes else root / "classes.txt"
-            raise InputError(f"The files in {root} have the label {unknown[0]}, which is not among {source}. Add it.")
-        if not 2 <= len(names) <= _MAX_POINT_CLASSES:
-            raise InputError(
-                f"The points in {root} have {len(names)} different labels, not 2 to {_MAX_POINT_CLASSES}. "
-                "Name the field that holds them with data.label_field."
-            )
-        self.point_class_names = tuple(names)
-        store.relabel = np.array([numbers.get(name, -1) for name in store.point_names], dtype=np.int16)
-
     def point_class_counts(self) -> list[int]:
         return self._store.count_point_labels(self._training, len(self.point_class_names))
 
 
-def _read_file(
-    path: Path,
-    label_file: Path | None,
-    preprocessing: Preprocessing,
-    kept: int,
-    has_color: bool,
-    is_labelled: bool,
-    field: str | None,
-) -> list[Cloud]:
-    scan = read_points(path)
-    if scan.is_mesh and len(scan) < preprocessing.num_points:
-        scan = read_points(path, preprocessing.num_points)
-    points, names, labels = scan.as_array(has_color), None, None
-    frame = preprocessing.frame(points, str(path))
-    if is_labelled:
-        values, labels = np.unique(point_labels(scan, field, label_file), return_inverse=True)
-        if len(values) > _MAX_POINT_CLASSES:
-            raise InputError(f"{path} has {len(values):,} different labels. Name their field with data.label_field.")
-        names = list(map(str, values.tolist()))
-    if preprocessing.block_size is not None:
-        return [sorted_room(Cloud(frame.to_model(points).astype(np.float32), 0, labels, names))]
-    rows = even_sample(points[:, :3], kept, frame.rotation) if len(points) > kept else slice(None)
-    return [Cloud(frame.to_model(points[rows]), 0, None if labels is None else labels[rows], names)]
+def _find_unit(paths: Sequence[Path]) -> float | None:
+    """Find the unit, in metres, of the first LAS file that declares one."""
+    for path in (path for path in paths if path.suffix.lower() in LAS_SUFFIXES):
+        with suppress(InputError):  # It is reported with the other files that cannot be read.
+            if units := read_las_units(path):
+                return units[0]
+    return None

@@ -63,7 +63,7 @@ Any of these layouts is read:
         }
         require(bool(self.held_out["test"]), "test", test, "at least one area or room")
         require(not (val and self.val_fraction), "val_fraction", self.val_fraction, "0 where data.val names rooms")
-        self.preprocessing = Preprocessing(num_points, normalize=False, up_axis="z", block_size=block_size)
+        self.preprocessing = Preprocessing(num_points, normalize=False, up_axis="z", block_size=block_size, unit=1.0)
         self.num_features, self.whole_rooms = 3 * color, whole_rooms
 
     def _find_rooms(self) -> dict[str, tuple[RoomReader, list[Path]]]:
@@ -115,10 +115,20 @@ Any of these layouts is read:
             "val": np.append(np.flatnonzero(val), train[spared]),
         }
 
+        keys = np.char.add("S3DIS/", names)
+        for split, rooms in held_out.items():
+            for key in (key for key in keys[rooms] if key in self.seen and (split == "test" or self.seen[key])):
+                raise InputError(
+                    f"The model was trained on {key.removeprefix('S3DIS/')}, so that room cannot be scored. "
+                    f"Give data.{split} the rooms that its own run held out."
+                )
+        self.trained_on = dict.fromkeys(keys[~test].tolist(), False)
+        self.trained_on |= dict.fromkeys(keys[train[kept]].tolist(), self.whole_rooms)
         sources = [
             Source(files, partial(_read_room, read, files, self.preprocessing)) for read, files in found.values()
         ]
-        self._store = cached("S3DIS", {"root": self.root, "classes": CLASS_NAMES, "color": self.num_features}, sources)
+        settings = {"root": self.root, "classes": CLASS_NAMES, "color": self.num_features}
+        self._store = cached("S3DIS", settings | {"block_size": self.preprocessing.block_size}, sources)
         self._train_rooms = train[kept]
         held_out["train"] = self._train_rooms
         return room_splits(

@@ -9,7 +9,8 @@ import numpy as np
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.errors import InputError
 from pointurrl.io import read_hdf5, read_points
-from pointurrl.io.points import MESH_POINTS
+from pointurrl.io.points import MESH_POINTS, NOT_FINITE
+from pointurrl.io.strays import STRAYS
 from pointurrl.transforms import Preprocessing
 
 
@@ -21,14 +22,20 @@ def as_cloud(
     point_labels: np.ndarray | None = None,
     channels: int = 3,
 ) -> Cloud:
-    """Check points that were read from `name`, drop the non-finite ones and put the rest in the model's frame."""
+    """Check the points of `name`, drop non-finite and stray ones, and put the rest in the model's frame."""
     if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
         raise InputError(f"{name} holds {points.dtype} of shape {points.shape}, not points (N, 3). Replace it.")
     points = points[:, :channels]
+    size = len(points)
     if not np.isfinite(points).all():
         finite = np.isfinite(points).all(axis=1)
         points, point_labels = points[finite], None if point_labels is None else point_labels[finite]
-    return Cloud(preprocessing.frame(points, str(name)).to_model(points).astype(np.float32), label, point_labels)
+    frame, is_stray = preprocessing.fit_frame(points, str(name))
+    dropped = {NOT_FINITE: size - len(points)}
+    if is_stray is not None:
+        points, point_labels = points[~is_stray], None if point_labels is None else point_labels[~is_stray]
+        dropped[STRAYS] = int(is_stray.sum())
+    return Cloud(frame.to_model(points).astype(np.float32), label, point_labels, dropped=dropped)
 
 
 def file_source(path: Path, read: Callable[[Path], np.ndarray], label: int, preprocessing: Preprocessing) -> Source:

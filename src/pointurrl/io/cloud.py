@@ -1,59 +1,50 @@
 """A file's points, whatever its format, and which of its fields mean what."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from pointurrl.errors import InputError
+from pointurrl.io.values import as_labels
 
 MAX_POINTS = 200_000_000
 MAX_BYTES = 2**34
 Fields = dict[str, np.ndarray]
 """One array (N,) for each named value of the points"""
+Units = tuple[float, float, float]
+"""The length in metres of one unit of x, of y and of z"""
 
 XYZ, COLORS, NORMALS = ("x", "y", "z"), ("red", "green", "blue"), ("nx", "ny", "nz")
-_LABELS = ("label", "labels", "class", "segment", "seg", "semantic", "part", "classification")
+LABEL_FIELDS = ("label", "labels", "class", "segment", "seg", "semantic", "part", "classification")
+_AXIS_FORMS = ("p{}", "pos{}", "position{}", "point{}", "coord{}", "{}pos", "{}coord", "{}coordinate", "{}m", "{}mm")
 _OTHER_NAMES = {
     **dict(zip(("easting", "northing", "elevation", "east", "north", "height"), 2 * XYZ, strict=True)),
     **dict(zip(("r", "g", "b", "rf", "gf", "bf"), 2 * COLORS, strict=True)),
     **{f"diffuse{color}": color for color in COLORS},
     **{form.format(axis): f"n{axis}" for axis in XYZ for form in ("normal{}", "normals{}", "{}normal")},
-    **{
-        form.format(axis): axis
-        for axis in XYZ
-        for form in (
-            "p{}",
-            "pos{}",
-            "position{}",
-            "point{}",
-            "coord{}",
-            "{}pos",
-            "{}coord",
-            "{}coordinate",
-            "{}m",
-            "{}mm",
-        )
-    },
+    **{form.format(axis): axis for axis in XYZ for form in _AXIS_FORMS},
     **{f"points{index}": axis for index, axis in enumerate(XYZ)},  # ParaView's
 }
-
-KNOWN_NAMES = frozenset({*XYZ, *COLORS, *NORMALS, *_LABELS, "id", "index", "intensity", "time", "lon", "lat", "alt"})
+# A surface may pass through the origin, but not this many times.
+_ZEROS_OF_A_SENSOR = 10
 
 
 @lru_cache(1024)
 def field_name(name: str) -> str:
-    """One name for all the spellings of a field, such as "x" for "//X", "pos_x" and "X (m)"."""
-    bare = re.sub(r"^scalar_|[(\[].*|[\W_]", "", name.lower())  # CloudCompare puts "scalar_" before its fields.
+    """Give one name to all the spellings of a field, such as "x" for "//X", "pos_x" and "X (m)"."""
+    # CloudCompare puts "scalar_" before its fields.
+    bare = re.sub(r"^scalar_|[(\[].*|[\W_]", "", unicodedata.normalize("NFKC", name).lower())
     return _OTHER_NAMES.get(bare, bare)
 
 
 @dataclass(frozen=True, eq=False)
 class PointCloud:
-    """The finite points of a file, or points sampled from its surface. What the file lacks is None."""
+    """The valid points of a file, or points sampled from its surface. What the file lacks is None."""
 
     path: Path
     xyz: np.ndarray = field(repr=False)
@@ -61,13 +52,37 @@ class PointCloud:
     fields: Mapping[str, np.ndarray] = field(repr=False)
     """The points' other values, each (N,), by their names in lower case and without punctuation"""
     num_rows: int
-    """How many points or vertices the file has, non-finite ones included"""
+    """How many points or vertices the file has, invalid ones included"""
     rows: np.ndarray | None = field(default=None, repr=False)
     """(N,): the row of each point, or for a mesh its nearest corner. None where all rows are here, in order"""
     is_mesh: bool = False
+    columns: tuple[str, ...] = XYZ
+    """What the coordinates were taken from: the file's own names, or "column4" and the like"""
+    is_guessed: bool = False
+    """Whether those were chosen by their values, among more than three columns of numbers without names"""
+    units: Units | None = None
+    """As the file declares them"""
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many rows were left out, for each reason"""
+    whole: "PointCloud | None" = field(default=None, repr=False)
+    """All the file's rows, where some were left out"""
 
     def __len__(self) -> int:
         return len(self.xyz)
+
+    def without(self, invalid: np.ndarray, reason: str) -> "PointCloud":
+        """Leave out the points that are marked in `invalid` (N,), and count them under `reason`."""
+        if not invalid.any():
+            return self
+        kept = np.flatnonzero(~invalid)
+        return replace(
+            self,
+            xyz=self.xyz[kept],
+            fields={name: values[kept] for name, values in self.fields.items()},
+            rows=kept if self.rows is None else self.rows[kept],
+            dropped={**self.dropped, reason: len(self) - len(kept)},
+            whole=self if self.whole is None else self.whole,
+        )
 
     def _triple(self, names: Sequence[str]) -> np.ndarray | None:
         if not all(name in self.fields and self.fields[name].dtype.kind in "fiu" for name in names):
@@ -79,17 +94,20 @@ class PointCloud:
         """(N, 3), uint8."""
         if (colors := self._triple(COLORS)) is None or colors.dtype == np.uint8:
             return colors
-        # Programs store 0 to 1, 0 to 255 or 0 to 65,535, whatever the type.
+        # Where a format declares no range, programs store 0 to 1, 0 to 255 or 0 to 65,535, whatever the type.
         largest = np.nan_to_num(colors, copy=False).max()
-        scale = 1 / 257 if largest > 255 else 255 if largest <= 1 and colors.dtype.kind == "f" else 1
-        return (colors * np.float32(scale)).round().clip(0, 255).astype(np.uint8)
+        top = 65535 if largest > 255 else 1 if largest <= 1 and colors.dtype.kind == "f" else 255
+        return color_bytes(colors, 0, top)
 
     def as_array(self, with_colors: bool) -> np.ndarray:
-        """(N, 3), or (N, 6) with colours from 0 to 1."""
+        """Give the points as (N, 3), or as (N, 6) with colours from 0 to 1."""
         if not with_colors:
             return self.xyz
-        if self.colors is None:
-            raise InputError(f"{self.path} has no colours, which this model takes. Train one with data.color=false.")
+        if self.colors is None or not self.colors.any():  # LAS files without colours often have the fields for them.
+            raise InputError(
+                f"{self.path} has no colours{'' if self.colors is None else ' but black'}, and this model takes them. "
+                "Train one with data.color=false."
+            )
         return np.hstack([self.xyz, self.colors / 255])
 
     @cached_property
@@ -97,20 +115,27 @@ class PointCloud:
         """(N, 3), float32."""
         return None if (normals := self._triple(NORMALS)) is None else normals.astype(np.float32)
 
+    @property
+    def label_field(self) -> str | None:
+        """The first field with a name such as "label" or "classification"."""
+        return next((name for name in LABEL_FIELDS if name in self.fields), None)
+
     @cached_property
     def labels(self) -> np.ndarray | None:
-        """(N,), integers or text, from the first field with a name such as "label" or "classification"."""
-        return next((as_labels(self.fields[name], self.path) for name in _LABELS if name in self.fields), None)
+        """(N,), from `label_field`: integers with -1 for no label, or text with "" for none."""
+        return None if self.label_field is None else as_labels(self.fields[self.label_field], self.path)
 
 
-def as_labels(values: np.ndarray, path: Path) -> np.ndarray:
-    """Whole numbers as int64, with -1 for an empty cell, or else text."""
-    if values.dtype.kind in "OSU":
-        return np.char.strip(values.astype(str))
-    values = np.nan_to_num(values, nan=-1)
-    if values.dtype.kind == "f" and (fractional := values != values.round()).any():
-        raise InputError(f"{path} has the label {values[fractional][0]:g}. Labels must be whole numbers or names.")
-    return values.astype(np.int64)
+def color_bytes(colors: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Scale colours that run from `low` to `high` to uint8."""
+    return ((colors - np.float32(low)) * np.float32(255 / ((high - low) or 1))).round().clip(0, 255).astype(np.uint8)
+
+
+def find_empty_returns(xyz: np.ndarray) -> np.ndarray:
+    """Mark the points of (N, 3) at exactly (0, 0, 0) if there are many: depth cameras put their blind pixels there."""
+    zeros = xyz[:, 2] == 0
+    zeros[zeros] = ~xyz[zeros].any(axis=1)
+    return zeros if _ZEROS_OF_A_SENSOR <= np.count_nonzero(zeros) < len(xyz) else np.zeros_like(zeros)
 
 
 def check_count(path: Path, promised: int, room_for: float = np.inf, items: str = "points") -> None:
@@ -123,59 +148,37 @@ def check_count(path: Path, promised: int, room_for: float = np.inf, items: str 
         raise InputError(f"{path} has {promised:,} {items}, and the limit is {MAX_POINTS:,}. Split it or thin it out.")
 
 
-def from_fields(path: Path, named: Mapping[str, np.ndarray]) -> PointCloud:
-    """All the rows of a file, from its fields as it names them."""
+def find_axes(names: Sequence[str]) -> list[int] | None:
+    """Find the positions of x, y and z among `names`, unless one is missing or has two candidates."""
+    positions = []
+    for axis in XYZ:
+        spelled = [at for at, name in enumerate(names) if field_name(name) == axis]
+        # Plain names first: a "height" beside a "z" is something else.
+        found = [at for at in spelled if re.fullmatch(rf"\W*{axis}(\W.*)?", names[at].lower())] or spelled
+        if len(found) != 1:
+            return None
+        positions += found
+    return positions
+
+
+def from_columns(path: Path, names: Sequence[str], values: Sequence[np.ndarray], axes: Sequence[int]) -> PointCloud:
+    """Make a cloud of all the rows of a file, whose coordinates are the columns at the positions `axes`."""
     fields: Fields = {}
-    # Exact names first: a "height" beside a "z" is something else.
-    for name in sorted(named, key=lambda name: name.lower() != field_name(name)):
-        fields.setdefault(name.lower() if field_name(name) in fields else field_name(name), named[name])
-    if not all(axis in fields and fields[axis].dtype.kind in "fiu" for axis in XYZ):
-        found = ", ".join(map(repr, list(named)[:12]))
+    for at in sorted(
+        set(range(len(names))) - set(axes), key=lambda at: (names[at].lower() != field_name(names[at]), at)
+    ):
+        spellings = (field_name(names[at]), names[at].lower(), f"column{at + 1}")
+        fields[next(name for name in spellings if name and name not in fields and name not in XYZ)] = values[at]
+    xyz = np.stack([values[at] for at in axes], axis=1, dtype=np.float64)
+    return PointCloud(path, xyz, fields, len(xyz), columns=tuple(names[at] for at in axes))
+
+
+def from_fields(path: Path, named: Mapping[str, np.ndarray]) -> PointCloud:
+    """Make a cloud of all the rows of a file, from its fields as it names them."""
+    names, values = list(named), list(named.values())
+    if (axes := find_axes(names)) is None or any(values[at].dtype.kind not in "fiu" for at in axes):
+        found = ", ".join(map(repr, names[:12]))
         raise InputError(
             f"{path} has no x, y, z coordinates among its fields ({found}). Give three of them those names."
         )
-    xyz = np.stack([fields.pop(axis) for axis in XYZ], axis=1, dtype=np.float64)
-    return PointCloud(path, xyz, fields, len(xyz))
-
-
-def name_columns(columns: Sequence[np.ndarray], has_intensity: bool = False) -> Fields:
-    """Names for columns without a header. The first three numbers are x, y, z, and the rest are known by their values.
-
-    Args:
-        has_intensity: An odd column after z is the intensity, as in PTS files, and not a label.
-    """
-    names = [f"column{index + 1}" for index in range(len(columns))]
-    numeric = [index for index, column in enumerate(columns) if column.dtype.kind in "fiu"]
-    if len(numeric) > 3 and _is_row_number(columns[numeric[0]]):
-        numeric.pop(0)
-    for index, axis in zip(numeric, XYZ, strict=False):
-        names[index] = axis
-    rest = numeric[3:]
-    # Four columns are a colour and a label, or an intensity and a colour. Labels are few, and colours at most 255.
-    has_intensity |= len(rest) == 4 and (
-        len(np.unique(columns[rest[3]][:: 1 + len(columns[0]) // 4096])) > 100
-        or (not 0 <= columns[rest[0]].min() <= columns[rest[0]].max() <= 255 and 1 < columns[rest[1]].max() <= 255)
-    )
-    if has_intensity and len(rest) % 3:
-        names[rest.pop(0)] = "intensity"
-    while len(rest) >= 3:
-        triple = np.stack([columns[index][:: 1 + len(columns[0]) // 256] for index in rest[:3]]).astype(np.float64)
-        triple = triple[:, np.isfinite(triple).all(axis=0) & triple.any(axis=0)]
-        are_normals = np.allclose(np.square(triple).sum(axis=0), 1, atol=0.02) and "nx" not in names
-        are_colors = (triple >= 0).all() and ((triple <= 1).all() or _is_whole(triple)) and "red" not in names
-        for name in NORMALS if are_normals else COLORS if are_colors else [names[rest[0]]]:
-            names[rest.pop(0)] = name
-    last = len(columns) - 1
-    if not has_intensity and (
-        (last not in numeric and columns[last].astype(bool).any()) or (last in rest and _is_whole(columns[last]))
-    ):
-        names[last] = "label"
-    return dict(zip(names, columns, strict=True))
-
-
-def _is_whole(values: np.ndarray) -> bool:
-    return bool((values == values.round()).all())
-
-
-def _is_row_number(column: np.ndarray) -> bool:
-    return len(column) > 3 and column[1] > column[0] and _is_whole(column) and bool((column[1:] > column[:-1]).all())
+    return from_columns(path, names, values, axes)

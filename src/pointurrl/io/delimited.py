@@ -1,208 +1,173 @@
-"""Points as delimited text, however a program or a spreadsheet saved it."""
+"""Points as delimited text, however a program or a spreadsheet saved it: finding the header and the first row."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple, TextIO
 
 from pointurrl.errors import InputError
-from pointurrl.io.cloud import KNOWN_NAMES, XYZ, PointCloud, check_count, field_name, from_fields, name_columns
+from pointurrl.io.cloud import COLORS, LABEL_FIELDS, NORMALS, XYZ, PointCloud, check_count, field_name, find_axes
+from pointurrl.io.columns import HOW_TO_NAME, Columns, from_table, locate_columns
+from pointurrl.io.rows import BLANK, COMMENTS, GROUPED, Layout, read_rows, split_cells
+from pointurrl.io.units import parse_header_units
+from pointurrl.io.values import is_missing, is_number, parse_number
 
 # In this order, since a comma between other separators is a decimal comma. None is any white space.
 _SEPARATORS = (";", "\t", "|", ",", None)
 _LINES_ABOVE = 1000
-_LINES_AT_ONCE = 2**16
-_BLANK = " \t\r\n,;|\"'\x1a"
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
-_COMMENTS = ("#", "//", "%")
+# Three columns under other names are the coordinates, but not under one of these.
+_NOT_COORDINATES = frozenset(
+    {*COLORS, *NORMALS, *LABEL_FIELDS, "id", "index", "intensity", "time", "timestamp"}
+    | {"lon", "long", "longitude", "lat", "latitude", "range", "azimuth", "theta", "phi", "row"}
+)
+# The values of COLMAP's points3D.txt before each point's track, whose length varies.
+_COLMAP = ("id", *XYZ, *COLORS, "error")
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str | None
-    numeric: tuple[bool, ...]
-    """Which columns hold numbers"""
-    is_open: bool = False
-    """Whether the rows end in their separator"""
+class _Table(NamedTuple):
+    head: list[str]
+    """The lines that have been read"""
+    start: int
+    """The position of the first row among them"""
+    header: Sequence[str]
+    layout: Layout
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
-    if '"' in line:
-        cells = next(
-            csv.reader([line if separator else line.strip()], delimiter=separator or " ", skipinitialspace=True)
-        )
-    else:
-        cells = line.split(separator)
-    return [cell.strip() for cell in cells]
-
-
-def _as_number(cell: str) -> float:
-    return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        _as_number(cell)
-    except ValueError:
-        return False
-    return "_" not in cell
-
-
-def _layout_of(line: str) -> Layout | None:
-    """None for a line that is not a point."""
-    for separator in _SEPARATORS if not line.lstrip().startswith(_COMMENTS) else ():
-        cells = _cells(line, separator)
+def _find_layout(line: str) -> Layout | None:
+    """Give None for a line that is not a point."""
+    for separator in _SEPARATORS if not line.lstrip().startswith(COMMENTS) else ():
+        cells = split_cells(line, separator)
         # Tabs between groups of values, and spaces within them, are all white space.
         is_mixed = separator == "\t" and any(
-            len(parts) > 1 and all(map(_is_number, parts)) for parts in map(str.split, cells)
+            len(parts) > 1 and all(map(is_number, parts)) for parts in map(str.split, cells)
         )
-        if sum(map(_is_number, cells)) >= 3 and not is_mixed:
-            return Layout(
-                separator, tuple(_is_number(cell) or cell.lower() in _MISSING for cell in cells), not cells[-1]
-            )
+        if sum(map(is_number, cells)) >= 3 and not is_mixed:
+            optional = next(at for at, cell in enumerate(reversed(cells)) if cell)
+            return Layout(separator, tuple(is_number(cell) or is_missing(cell) for cell in cells), optional=optional)
     return None
 
 
-def _first_point(lines: list[str]) -> tuple[int, Layout] | None:
-    """The first line of numbers alone, or with words and as long as the next, where a title with numbers is not."""
-    filled = [index for index, line in enumerate(lines) if line.strip(_BLANK)]
+def _find_first_point(lines: list[str]) -> tuple[int, Layout] | None:
+    """Find the first line of numbers alone, or with words and as long as the next, as a title with numbers is not."""
+    filled = [index for index, line in enumerate(lines) if line.strip(BLANK)]
     for position, index in enumerate(filled):
-        if (layout := _layout_of(lines[index])) is None:
+        if (layout := _find_layout(lines[index])) is None:
             continue
-        following = (_layout_of(lines[later]) for later in filled[position + 1 : position + 2])
+        following = (_find_layout(lines[later]) for later in filled[position + 1 : position + 2])
+        widths = range(len(layout.numeric) - layout.optional, len(layout.numeric) + 1)
         fits = (
-            other and len(other.numeric) == len(layout.numeric) and other.numeric[:3] == layout.numeric[:3]
+            other
+            and (len(other.numeric) in widths or len(other.numeric) - other.optional in widths)
+            and other.numeric[:3] == layout.numeric[:3]
             for other in following
         )
         # pandas calls unnamed columns 0, 1, 2.
-        cells = _cells(lines[index].lstrip(_BLANK), layout.separator)
+        cells = split_cells(lines[index].lstrip(BLANK), layout.separator)
         is_header = position == 0 and len(filled) > 1 and cells == list(map(str, range(len(cells))))
         if not is_header and (all(layout.numeric) or all(fits)):
             return index, layout
     return None
 
 
-def read_delimited(path: Path) -> PointCloud:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head: list[str] = []
-        for count in (8, _LINES_ABOVE):  # Few lines are enough where they show that all columns are numbers.
-            head += [line for _ in range(count) if (line := file.readline(2**16))]
-            found = _first_point(head)
-            if found and found[0] < len(head) - 2 and all(map(_is_number, _cells(head[found[0]], found[1].separator))):
-                break
-        if found is None:
-            if any("\0" in line for line in head):
-                raise InputError(f"{path} is not UTF-8 text, but UTF-16 or binary. Save it as UTF-8.")
-            raise InputError(f"{path} has no points: no line has three numbers. Give rows of x, y and z.")
-        start, layout = found
-        counts = [int(text) for line in head[:start] if (text := line.strip(_BLANK)).isdecimal()][-1:]
-        check_count(path, sum(counts), path.stat().st_size / 6)
-        header, start = _header(path, head[:start], layout)
-        layout, is_pts = _typed(layout, head[start:], header), path.suffix.lower() == ".pts"
-        columns = read_rows(path, chain(head[start:], file), layout, start + 1, counts if is_pts else None)
-    check_count(path, sum(counts), len(columns[0]))
-    return from_fields(path, dict(zip(header, columns, strict=False)) if header else name_columns(columns, is_pts))
+def _split_names(line: str, separator: str | None) -> list[str]:
+    """Split a line that may be a header, without its comment mark, its units and any empty cells at its end."""
+    names = split_cells(re.sub(r"^(#|//|%)\s*|\s*[(\[\uff08][^,;\t]*?[)\]\uff09]", "", line.lstrip(" ")), separator)
+    return names[: max((at + 1 for at, name in enumerate(names) if name), default=0)]
 
 
-def _typed(layout: Layout, lines: list[str], header: list[str]) -> Layout:
-    """A column is text if it is empty or has a word in `lines`, unless it is a coordinate: there a word is an error."""
-    rows = [_cells(line, layout.separator) for line in lines if not line.lstrip().startswith(_COMMENTS)]
-    columns = zip(*(row for row in rows if len(row) == len(layout.numeric)), strict=True)
-    filled = ([cell for cell in column if cell.lower() not in _MISSING] for column in columns)
-    numeric = [bool(cells) and all(map(_is_number, cells)) for cells in filled]
-    named = [index for index, name in enumerate(header) if field_name(name) in XYZ]
-    for index in named or [index for index, is_numeric in enumerate(layout.numeric) if is_numeric][:3]:
-        numeric[index] = True
-    return replace(layout, numeric=tuple(numeric))
-
-
-def _header(path: Path, above: list[str], layout: Layout) -> tuple[list[str], int]:
-    """The columns' names, from the last line `above` the first clear point that has them, and where the rows begin."""
-    width = len(layout.numeric)
-    for index, line in reversed(list(enumerate(above))):
-        bare = re.sub(r"^(#|//|%)\s*|\s*[(\[][^,;\t]*?[)\]]", "", line.lstrip(" "))
-        for separator in (layout.separator, *_SEPARATORS):
-            names = _cells(bare, separator)
-            if len({field_name(name) for name in names} & set(XYZ)) < 2:
+def _find_header(path: Path, above: list[str], layout: Layout, has_choice: bool) -> tuple[list[str], int]:
+    """Find the columns' names among the lines `above` the first clear point, and the line where the rows begin."""
+    width, least = len(layout.numeric), len(layout.numeric) - layout.optional
+    candidates = [
+        (index, _split_names(line, separator), separator == layout.separator and not line.lstrip().startswith(COMMENTS))
+        for index, line in reversed(list(enumerate(above)))
+        for separator in dict.fromkeys((layout.separator, *_SEPARATORS))
+    ]
+    # A line that names the axes comes before one, nearer the rows, that only has a word for each column.
+    for names_axes in (True, False):
+        for index, names, is_plain in candidates:
+            known = set(map(field_name, names))
+            if names_axes and len(known & set(XYZ)) < 2:
                 continue
-            if len(names) == width or (len(names) == width - 1 and layout.is_open):
+            is_words = sum(bool(name) and not is_number(name) for name in names) >= max(3, len(names) - 1)
+            is_other = any(len(name) > 1 and field_name(name) in _NOT_COORDINATES for name in names)
+            if least <= len(names) <= width and (names_axes or (is_words and (least > 3 or has_choice or is_other))):
                 # A line of units may follow, but one with numbers is a row, however odd.
-                rows = ((at, _cells(above[at], layout.separator)) for at in range(index + 1, len(above)))
-                start = next((at for at, row in rows if len(row) == width and any(map(_is_number, row))), len(above))
-                return [name or f"column{at + 1}" for at, name in enumerate(names)], start
-            if not line.lstrip().startswith(_COMMENTS) and any(name.lower() in XYZ for name in names[:2]):
+                rows = ((at, split_cells(above[at], layout.separator)) for at in range(index + 1, len(above)))
+                start = next((at for at, row in rows if len(row) >= least and any(map(is_number, row))), len(above))
+                padded = names + [""] * (width - len(names))
+                return [name or f"column{at + 1}" for at, name in enumerate(padded)], start
+            if names_axes and is_plain and is_words and not has_choice and (len(names) > 3 or "x" in known):
+                if layout.separator is None and not any(name.lower() in XYZ for name in names[:2]):
+                    continue  # A sentence.
                 raise InputError(
                     f"{path} has {len(names)} names in its header and {width} values in a row. "
-                    "Give each column one name; with decimal commas, separate the columns by semicolons."
+                    "Give each column one name; with decimal commas, separate the columns by semicolons. "
+                    f"Or name the coordinates, {HOW_TO_NAME}."
                 )
-    names = _cells(above[-1], layout.separator) if above and not above[-1].lstrip().startswith(_COMMENTS) else []
-    # Under unknown names, any of more than three columns could be the coordinates. Words between spaces may be a title.
-    is_header = len(names) == width > 3 and all(names) and not any(map(_is_number, names))
-    return names if is_header and (layout.separator or KNOWN_NAMES & set(map(field_name, names))) else [], len(above)
+    return [], len(above)
 
 
-def read_rows(
-    path: Path, lines: Iterable[str], layout: Layout, first_number: int, counts: list[int] | None = None
-) -> list[np.ndarray]:
-    """The columns of `lines`, of which the first has `first_number` in the file.
-
-    Args:
-        counts: Lines of one whole number, which begin each scan of a PTS file, are added to it.
-    """
-    dtype = [(str(index), float if is_numeric else object) for index, is_numeric in enumerate(layout.numeric)]
-    stream, tables, number = iter(lines), [np.empty(0, dtype)], first_number
-    while block := list(islice(stream, _LINES_AT_ONCE)):
-        try:
-            if not block[0].strip():  # NumPy warns of a block without rows.
-                raise ValueError
-            tables.append(np.loadtxt(block, dtype, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1))
-        except ValueError:
-            tables.append(np.array(list(_untidy_rows(path, block, layout, number, counts)), dtype))
-        number += len(block)
-        check_count(path, number - first_number)
-    return [np.concatenate([table[name] for table in tables]) for name, _ in dtype]
+def _find_table(path: Path, file: TextIO, has_choice: bool) -> _Table:
+    """Read as far as is needed to know the table's layout."""
+    head: list[str] = []
+    for count in (8, _LINES_ABOVE):  # Few lines are enough where they show that all columns are numbers.
+        head += [line for _ in range(count) if (line := file.readline(2**16))]
+        found = _find_first_point(head)
+        if found and found[0] < len(head) - 2 and all(map(is_number, split_cells(head[found[0]], found[1].separator))):
+            break
+    if found is None:
+        if any("\0" in line for line in head):
+            raise InputError(f"{path} is not UTF-8 text, but UTF-16 or binary. Save it as UTF-8.")
+        raise InputError(f"{path} has no points: no line has three numbers. Give rows of x, y and z.")
+    start, layout = found
+    is_colmap = path.name.lower() == "points3d.txt" or any("POINT3D_ID, X, Y, Z" in line for line in head[:start])
+    if is_colmap and layout.separator is None and len(layout.numeric) >= len(_COLMAP):
+        return _Table(head, start, _COLMAP, Layout(None, (True,) * len(_COLMAP), is_ragged=True))
+    header, start = _find_header(path, head[:start], layout, has_choice)
+    return _Table(head, start, header, layout)
 
 
-def _untidy_rows(
-    path: Path, lines: list[str], layout: Layout, first_number: int, counts: list[int] | None
-) -> Iterator[tuple[float | str, ...]]:
-    """Rows with decimal commas, empty cells or comments between them; or else the first broken line, by name."""
-    marks: set[str] = set()
-    width = len(layout.numeric)
-    for number, line in enumerate(lines, first_number):
-        text = line.strip(_BLANK)
-        if not text or text.startswith(_COMMENTS):
-            continue
-        if counts is not None and text.isdecimal():
-            counts.append(int(text))
-            continue
-        cells = _cells(line, layout.separator)
-        if len(cells) != width and (len(cells) < width or any(cells[width:])):
-            raise InputError(
-                f"{path}, line {number}, has {len(cells)} values where the first row has {width}: {text[:40]!r}. "
-                "The file is cut off, or that line needs mending."
-            )
-        row: list[float | str] = []
-        for cell, is_numeric in zip(cells, layout.numeric, strict=False):
-            if not is_numeric:
-                row.append(cell)
-            elif _is_number(cell):
-                marks.update(mark for mark in ",." if mark in cell)
-                row.append(_as_number(cell))
-            elif cell.lower() in _MISSING:
-                row.append(np.nan)
-            else:
-                raise InputError(
-                    f"{path}, line {number}, has {cell[:40]!r} where a number belongs. "
-                    "Write plain numbers, without units or thousands separators."
-                )
-        if len(marks) > 1:
-            raise InputError(
-                f"{path} has both commas and points in its numbers by line {number}, so the decimal mark is unclear. "
-                "Save it without thousands separators."
-            )
-        yield tuple(row)
+def _settle_types(table: _Table, axes: Sequence[int] | None) -> Layout:
+    """A column with a word in its first lines is text, unless it may be a coordinate: there a word is an error."""
+    layout, width = table.layout, len(table.layout.numeric)
+    lines = (line for line in table.head[table.start :] if not line.lstrip().startswith(COMMENTS))
+    rows = [row for line in lines if len(row := split_cells(line, layout.separator)) >= width - layout.optional]
+    cells = [[row[at] for row in rows if at < len(row) and not is_missing(row[at])] for at in range(width)]
+    if axes is None:
+        numbers = [at for at in range(width) if layout.numeric[at] and cells[at]]
+        axes = numbers[:3] + [at for at in numbers if (parse_number(cells[at][0]) or 0) % 1]
+    numeric = tuple(at in axes or all(map(is_number, cells[at])) for at in range(width))
+    marked = [cell for at in axes for cell in cells[at] if "." in cell]
+    is_unclear = layout.separator == ";" and bool(marked) and all(map(GROUPED.fullmatch, marked))
+    return replace(
+        layout, numeric=numeric, may_have_words=frozenset(range(width)) - {*axes}, checks_each_cell=is_unclear
+    )
+
+
+def read_delimited(path: Path, columns: Columns | None = None) -> PointCloud:
+    is_pts = path.suffix.lower() == ".pts"
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        table = _find_table(path, file, columns is not None)
+        above, header = table.head[: table.start], table.header
+        counts = [int(text) for line in above if (text := line.strip(BLANK)).isdecimal()][-1:]
+        check_count(path, sum(counts), path.stat().st_size / 6)
+        axes = locate_columns(path, columns, header, len(table.layout.numeric))[:3] if columns else find_axes(header)
+        lines = chain(table.head[table.start :], file)
+        values = read_rows(path, lines, _settle_types(table, axes), table.start + 1, counts if is_pts else None)
+    check_count(path, sum(counts), len(values[0]))
+    cloud = from_table(path, values, header, columns, is_pts)
+    return replace(cloud, units=parse_header_units(above, cloud.columns)) if header else cloud
+
+
+def holds_points(path: Path) -> bool:
+    """Tell by its first lines whether a text file is a table of points, and not notes or a list of labels."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            table = _find_table(path, file, False)
+    except (InputError, OSError):
+        return False
+    rows = [_find_layout(line) for line in table.head[table.start :] if line.strip(BLANK)]
+    return find_axes(table.header) is not None if table.header else len(rows) >= 3 and all(rows[:8])

@@ -1,64 +1,69 @@
-"""Meshes, and points from their surfaces."""
+"""OBJ, OFF and STL files.
+
+They are read here, since trimesh takes a cut-off file as it finds it, cuts concave faces wrongly, and repeats an OBJ
+file's vertices for each material.
+"""
 
 import re
-import struct
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
 from pointurrl.errors import InputError
-from pointurrl.io.cloud import COLORS, NORMALS, XYZ, PointCloud, check_count, from_fields
+from pointurrl.io.cloud import COLORS, XYZ, PointCloud, check_count, from_fields
+from pointurrl.io.surface import Faces, Mesh
 
-ORDERING_DIRECTION = np.sqrt([2.0, 3.0, 5.0])
-"""Irrational proportions, so that even the points of a grid or of a symmetric shape differ along it"""
-
-
-def read_mesh(path: Path) -> tuple[PointCloud, np.ndarray | None]:
-    """The vertices of an OBJ, STL or GLB file, and any triangles (F, 3). No other file is opened."""
-    import trimesh
-
-    kind = path.suffix.lower()[1:]
-    if kind == "stl":
-        _check_stl(path)
-    content = _plain_obj(path.read_bytes()) if kind == "obj" else path.read_bytes()
-    scene = trimesh.load_scene(BytesIO(content), kind, {}, process=False, skip_materials=True, maintain_order=True)
-    vertices, faces, colors = [np.empty((0, 3))], [np.empty((0, 3), np.int64)], []
-    for node in scene.graph.nodes_geometry:
-        transform, name = scene.graph[node]
-        part = scene.geometry[name]
-        if isinstance(part, trimesh.Trimesh):
-            faces.append(np.asarray(part.faces).reshape(-1, 3) + sum(map(len, vertices)))
-        if isinstance(part, trimesh.Trimesh | trimesh.PointCloud):
-            vertices.append(np.asarray(part.vertices).reshape(-1, 3) @ transform[:3, :3].T + transform[:3, 3])
-            if part.visual is not None and part.visual.kind == "vertex":
-                colors.append(np.asarray(part.visual.vertex_colors).reshape(-1, 4)[:, :3])  # type: ignore[union-attr]
-    xyz, triangles = np.concatenate(vertices), np.concatenate(faces)
-    has_colors = colors and sum(map(len, colors)) == len(xyz)
-    fields = dict(zip(COLORS, np.concatenate(colors).T, strict=True)) if has_colors else {}
-    return PointCloud(path, xyz, fields, len(xyz)), triangles if len(triangles) else None
+_STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
+_STL_HEADER = 84
 
 
-def _plain_obj(content: bytes) -> bytes:
-    """Only the vertices and faces, with absolute indices.
-
-    trimesh repeats vertices for each material and texture seam, and counts negative indices from the file's end.
-    """
-    joined = re.sub(rb"\\\r?\n", b" ", content.removeprefix(b"\xef\xbb\xbf")).replace(b"\t", b" ")
-    lines = re.findall(rb"(?m)^ *([vf] [^#\r\n]*)", re.sub(rb"/\S*", b"", joined))
-    seen = 0
-    for number, line in enumerate(lines):
-        if line.startswith(b"v"):
-            seen += 1
-        elif b"-" in line:
-            corners = map(int, line.split()[1:])
-            lines[number] = b"f " + b" ".join(b"%d" % (seen + 1 + index if index < 0 else index) for index in corners)
-    return b"\n".join(lines)
+def refuse_wireframe(path: Path) -> InputError:
+    return InputError(f"{path} has lines but no faces, so it has no surface. Save it as a mesh, or as points alone.")
 
 
-def read_off(path: Path) -> tuple[PointCloud, np.ndarray | None]:
-    """Read here: trimesh takes a cut-off file as it finds it, and fails on faces with different numbers of corners."""
-    text = re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace"))
+def _read_text(path: Path) -> str:
+    """Read a file without its comments, and without any padding at its end."""
+    return re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace")).rstrip("\0\x1a")
+
+
+def _parse_faces(lines: list[str]) -> Faces:
+    try:
+        return np.loadtxt(lines, np.int64, ndmin=2)
+    except ValueError:  # They differ in their number of corners.
+        return [list(map(int, line.split())) for line in lines]
+
+
+def read_obj(path: Path) -> PointCloud | Mesh:
+    text = _read_text(path).replace("\\\n", " ").replace("\t", " ")
+    if curved := re.search(r"(?m)^ *(surf|curv) ", text):
+        raise InputError(f"{path} has free-form geometry ({curved[1]}), which is not read. Save it as polygons.")
+    statements = re.findall(r"(?m)^ *(v|f|fo) +(.*)", re.sub(r"/\S*", "", text))
+    corners: list[str] = []
+    faces = []
+    for kind, values in statements:
+        if kind == "v":
+            corners.append(values)
+        elif "-" in values:  # Negative numbers count back from the vertices so far.
+            faces.append(" ".join(str(len(corners) + 1 + at if at < 0 else at) for at in map(int, values.split())))
+        else:
+            faces.append(values)
+    if not corners:
+        raise InputError(f"{path} has no points. Replace it or leave it out.")
+    names = (*XYZ, *COLORS) if all(len(line.split()) >= 6 for line in corners) else XYZ
+    table = np.loadtxt(corners, usecols=range(len(names)), ndmin=2)
+    vertices = from_fields(path, dict(zip(names, table.T, strict=True)))
+    if not faces:
+        if re.search(r"(?m)^ *l ", text):
+            raise refuse_wireframe(path)
+        return vertices
+    parsed = _parse_faces(faces)
+    return vertices, parsed - 1 if isinstance(parsed, np.ndarray) else [np.subtract(face, 1) for face in parsed]
+
+
+def read_off(path: Path) -> PointCloud | Mesh:
+    text = _read_text(path)
+    if unread := re.match(r"\s*([A-Z]{0,4}(4n?|n)OFF|[A-Z]{0,4}OFF\s+BINARY)", text):
+        raise InputError(f"{path} is of the kind {unread[1]!r}, which is not read. Save it as a plain OFF file.")
     if (header := re.match(r"\s*[A-Z]{0,4}OFF\s*(\d+)\s+(\d+).*", text)) is None:
         raise InputError(f"{path} is not an OFF file: it does not begin with 'OFF' and its counts. Check its suffix.")
     lines, size, num_faces = list(filter(str.strip, text[header.end() :].splitlines())), int(header[1]), int(header[2])
@@ -67,44 +72,30 @@ def read_off(path: Path) -> tuple[PointCloud, np.ndarray | None]:
     x, y, z, *rest = np.loadtxt(lines[:size], ndmin=2).T if size else np.empty((3, 0))
     colors = rest[3 * ("N" in header[0]) :] if "C" in header[0] else []
     vertices = from_fields(path, dict(zip((*XYZ, *COLORS), (x, y, z, *colors), strict=False)))
-    faces = lines[size : size + num_faces]
-    if faces and all(face.startswith("3 ") for face in faces):
+    if len(lines) > size and not num_faces:
+        raise InputError(f"{path} has lines after its vertices, but its header counts no faces. Correct the header.")
+    if not (faces := lines[size : size + num_faces]):
+        return vertices
+    if all(face.startswith("3 ") for face in faces):
         return vertices, np.loadtxt(faces, np.int64, usecols=(1, 2, 3), ndmin=2)
-    fans = [(row[1], row[at], row[at + 1]) for row in map(str.split, faces) for at in range(2, int(row[0]))]
-    return vertices, np.array(fans, dtype=np.int64) if fans else None
+    return vertices, [[int(row[at + 1]) for at in range(int(row[0]))] for row in map(str.split, faces)]
 
 
-def _check_stl(path: Path) -> None:
-    """trimesh reads a binary file of the wrong length as text, and finds nothing."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        start, count = struct.unpack("<80sI", file.read(84).ljust(84))
-        file.seek(max(0, size - 4096))
-        is_text = b"solid" in start.lower() and b"endsolid" in file.read().lower()
-    if size != 84 + 50 * count and not is_text:
-        raise InputError(f"{path} is cut off or is not an STL file. Replace it with an intact copy.")
-
-
-def sample_surface(vertices: PointCloud, triangles: np.ndarray, count: int, seed: int) -> PointCloud:
-    """`count` points spread by area. They do not depend on the order of the faces or of their corners."""
-    if triangles.min() < 0 or triangles.max() >= len(vertices):
-        raise InputError(f"{vertices.path} has a face with a corner that it lacks. Replace it with an intact copy.")
-    triangles = triangles[np.isfinite(vertices.xyz).all(axis=1)[triangles].all(axis=1)]
-    first, second, third = (vertices.xyz[corner] for corner in triangles.T)
-    normals = np.cross(second - first, third - first)
-    areas = np.sqrt(np.einsum("ij,ij->i", normals, normals))
-    if not areas.sum() > 0:
-        raise InputError(f"{vertices.path} has no surface to sample. Replace it with a mesh whose faces have an area.")
-    along = vertices.xyz @ ORDERING_DIRECTION
-    order, rng = along[triangles].sum(axis=1).argsort(), np.random.default_rng(seed)
-    ends = areas[order].cumsum()
-    # One point in each equal share of the area, which leaves fewer gaps than independent draws.
-    shares = (rng.permutation(count) + rng.random(count)) / count
-    chosen = order[ends.searchsorted(shares * ends[-1]).clip(max=len(order) - 1)]
-    corners = np.take_along_axis(triangles[chosen], along[triangles[chosen]].argsort(axis=1), axis=1)
-    weights = rng.dirichlet(np.ones(3), count)
-    rows = corners[np.arange(count), weights.argmax(axis=1)]
-    fields = {name: values[rows] for name, values in vertices.fields.items()}
-    fields |= dict(zip(NORMALS, (normals[chosen] / areas[chosen, None]).T, strict=True))
-    xyz = np.einsum("ij,ijk->ik", weights, vertices.xyz[corners])
-    return PointCloud(vertices.path, xyz, fields, len(vertices), rows, is_mesh=True)
+def read_stl(path: Path) -> Mesh:
+    content = path.read_bytes()
+    count = int.from_bytes(content[_STL_HEADER - 4 : _STL_HEADER], "little")
+    surplus = len(content) - _STL_HEADER - count * _STL_FACE.itemsize
+    # A binary file may begin with "solid" too.
+    if surplus != 0 and b"solid" in content[:80].lower() and b"endsolid" in content.rstrip(b"\0")[-4096:].lower():
+        corners = re.findall(r"(?im)^\s*vertex\s+(.*)", content.decode(errors="replace").replace("\r", "\n"))
+        xyz = np.loadtxt(corners, ndmin=2) if corners else np.empty((0, 3))
+        if len(xyz) != 3 * content.lower().count(b"endloop"):
+            raise InputError(f"{path} has facets that are not triangles. Save it again, as triangles.")
+    elif surplus >= 0 and not content[_STL_HEADER + count * _STL_FACE.itemsize :].strip(b"\0")[_STL_HEADER:]:
+        check_count(path, count, items="faces")
+        xyz = np.frombuffer(content, _STL_FACE, count, _STL_HEADER)["corners"].reshape(-1, 3).astype(np.float64)
+    else:  # More than padding after the faces would be further faces, which the header does not count.
+        raise InputError(
+            f"{path} is cut off, miscounts its faces, or is not an STL file. Replace it with an intact copy."
+        )
+    return PointCloud(path, xyz, {}, len(xyz)), np.arange(len(xyz)).reshape(-1, 3)

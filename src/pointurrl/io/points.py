@@ -1,110 +1,122 @@
 """Any supported file -> its points."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pointurrl.errors import InputError, reading, require_positive
-from pointurrl.io.arrays import read_npy_points, read_npz_points
-from pointurrl.io.cloud import MAX_BYTES, PointCloud
+from pointurrl.io.arrays import list_scene_fields, read_npy_points, read_npz_points
+from pointurrl.io.cloud import MAX_BYTES, PointCloud, find_empty_returns
+from pointurrl.io.columns import Columns, check_columns
 from pointurrl.io.delimited import read_delimited
-from pointurrl.io.meshes import read_mesh, read_off, sample_surface
-from pointurrl.io.outputs import is_table_of_ours
+from pointurrl.io.e57 import read_e57
+from pointurrl.io.gltf import list_buffers, read_gltf
+from pointurrl.io.las import LAS_SUFFIXES, read_las
+from pointurrl.io.meshes import read_obj, read_off, read_stl
+from pointurrl.io.pcd import read_pcd
 from pointurrl.io.ply import read_ply
-from pointurrl.io.scans import read_e57, read_las, read_pcd
+from pointurrl.io.surface import Mesh, sample_surface, triangulate
+from pointurrl.io.units import check_not_degrees
 
-Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MESH_POINTS = 8192
-_READERS: dict[str, Callable[[Path], PointCloud | tuple[PointCloud, np.ndarray | None]]] = {
+NOT_FINITE = "without finite coordinates"
+TEXT_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzn", ".xyzrgb")
+# The formats that say themselves which values are the coordinates.
+_READERS: dict[str, Callable[[Path], PointCloud | Mesh]] = {
     ".ply": read_ply,
     ".pcd": read_pcd,
     ".off": read_off,
-    **dict.fromkeys((".obj", ".stl", ".glb"), read_mesh),
-    **dict.fromkeys((".las", ".laz"), read_las),
+    ".obj": read_obj,
+    ".stl": read_stl,
+    **dict.fromkeys((".glb", ".gltf"), read_gltf),
+    **dict.fromkeys(LAS_SUFFIXES, read_las),
     ".e57": read_e57,
+}
+_TABLE_READERS: dict[str, Callable[[Path, Columns | None], PointCloud | Mesh]] = {
     ".npy": read_npy_points,
     ".npz": read_npz_points,
-    **dict.fromkeys((".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzn", ".xyzrgb"), read_delimited),
+    **dict.fromkeys(TEXT_SUFFIXES, read_delimited),
 }
-LABEL_ENDINGS = (".labels", ".seg", *(f"{mark}labels{suffix}" for mark in "._" for suffix in (".txt", ".npy")))
-"""Of the files that label another's points: scan.labels beside scan.ply"""
-_NOT_DATA = re.compile(r"(readme|licen[cs]e|copying|changelog|notes?|classes|metadata)([\W_].*)?\.(txt|csv|tsv)")
+SUFFIXES = (*_READERS, *_TABLE_READERS)
 
 
-def read_points(path: str | os.PathLike[str], num_points: int | None = None, seed: int = 0) -> PointCloud:
-    """The finite points of a file, with any colours, normals and labels. Its suffix says its format.
+def read_points(
+    path: str | os.PathLike[str], num_points: int | None = None, seed: int = 0, *, columns: Columns | None = None
+) -> PointCloud:
+    """Read the valid points of a file, with any colours, normals and labels. Its suffix says its format.
 
     Args:
         num_points, seed: Of the sample of a mesh. By default it has 8,192 points, or as many as the mesh has vertices.
+        columns: Those of x, y and z in a table, and optionally of its labels: numbers from 1, or names.
     """
-    path = Path(path).expanduser()
+    path, columns = Path(path).expanduser(), check_columns(columns)
     require_positive(num_points=1 if num_points is None else num_points)
+    suffix = _check_file(path)
+    check_takes_columns([path], columns)
+    with reading(path, suffix[1:].upper()), np.errstate(invalid="ignore", over="ignore"):
+        found = _TABLE_READERS[suffix](path, columns) if suffix in _TABLE_READERS else _READERS[suffix](path)
+        if isinstance(found, tuple):
+            return sample_surface(found[0], triangulate(*found), num_points or max(MESH_POINTS, len(found[0])), seed)
+        cloud = (
+            found if np.isfinite(found.xyz.sum()) else found.without(~np.isfinite(found.xyz).all(axis=1), NOT_FINITE)
+        )
+        cloud = cloud.without(find_empty_returns(cloud.xyz), "at (0, 0, 0), where a sensor saw nothing")
+    if len(cloud) == 0:
+        kind = (
+            " that are finite" if NOT_FINITE in cloud.dropped else "".join(f" but those {why}" for why in cloud.dropped)
+        )
+        raise InputError(f"{path} has no points{kind}. Replace it or leave it out.")
+    if cloud.units is None:
+        check_not_degrees(path, cloud.xyz)
+    return cloud
+
+
+def _check_file(path: Path) -> str:
+    """Refuse what cannot be a file of points, without opening it. Give its suffix."""
     try:
         size = path.stat().st_size
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}. Check the path.") from error
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give one of its files; in Python, find_point_files lists them.")
-    if (read := _READERS.get(path.suffix.lower())) is None:
-        raise InputError(f"{path} has an unknown suffix. Convert it to one of: {' '.join(_READERS)}")
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path} has an unknown suffix. Convert it to one of: {' '.join(SUFFIXES)}")
     if size == 0:
         raise InputError(f"{path} is empty: it has no points. Replace it or leave it out.")
     if size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it or thin it out.")
-    with reading(path, path.suffix[1:].upper()), np.errstate(invalid="ignore", over="ignore"):
-        found = read(path)
-        cloud, triangles = found if isinstance(found, tuple) else (found, None)
-        if triangles is not None:
-            return sample_surface(cloud, triangles, num_points or max(MESH_POINTS, len(cloud)), seed)
-        if not np.isfinite(cloud.xyz.sum()):
-            rows = np.flatnonzero(np.isfinite(cloud.xyz).all(axis=1))
-            fields = {name: values[rows] for name, values in cloud.fields.items()}
-            cloud = replace(cloud, xyz=cloud.xyz[rows], fields=fields, rows=rows)
-    if len(cloud) == 0:
+    return path.suffix.lower()
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _TABLE_READERS
+
+
+def check_takes_columns(files: Sequence[Path], columns: Columns | None) -> None:
+    """Refuse a choice of columns where none of the files is a table."""
+    if columns is not None and not any(map(is_table, files)):
         raise InputError(
-            f"{path} has no points{' that are finite' if cloud.num_rows else ''}. Replace it or leave it out."
+            f"Columns are chosen only in text and NumPy files, and {files[0]} names its coordinates itself. "
+            "Leave --columns or data.columns out."
         )
-    return cloud
 
 
-def as_paths(sources: Sources) -> list[Path]:
-    return [Path(source).expanduser() for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+def read_one_of_many(path: Path, columns: Columns | None, num_points: int | None = None) -> PointCloud:
+    """Read a file of a collection, whose choice of `columns` holds for its tables and for no other format."""
+    return read_points(path, num_points, columns=columns if is_table(path) else None)
 
 
-def find_point_files(sources: Sources) -> list[Path]:
-    """The given files, and in the place of each folder the point files in and below it, sorted.
-
-    A folder's hidden files, read-me files, files of labels, and our indexes and tables of predictions
-    are passed over.
-    """
-    found: list[Path] = []
-    paths = as_paths(sources)
-    for path in paths:
-        found += _walk(path, frozenset()) if path.is_dir() else [path]
-    if paths and not found:
-        raise InputError(f"{paths[0]} holds no point files. These suffixes are read: {' '.join(_READERS)}")
-    return list(dict.fromkeys(found))
+def check_unguessed(cloud: PointCloud, earlier: Columns | None, subject: str) -> None:
+    """Refuse a table whose first columns were taken by default, where the user has chosen others for such files."""
+    if earlier and cloud.is_guessed and tuple(f"column{column}" for column in earlier[:3]) != cloud.columns:
+        raise InputError(
+            f"{cloud.path} has columns without names, and {subject} with the columns {','.join(map(str, earlier))}. "
+            "Say which are x, y and z here, with --columns (in Python columns=, in training data.columns)."
+        )
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # A link back up the tree.
-        return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError:
-        yield folder  # To be reported like a file that cannot be read.
-        return
-    if {"config.yaml", "last.ckpt"} <= {entry.name for entry in entries}:  # A run's folder, with its CSV logs.
-        return
-    for entry in entries:
-        name, path = entry.name.lower(), folder / entry.name
-        if name.startswith((".", "__macosx", "lost+found")):
-            continue
-        if entry.is_dir():
-            yield from _walk(path, above | {real})
-        elif path.suffix.lower() in _READERS and not (name.endswith(LABEL_ENDINGS) or _NOT_DATA.fullmatch(name)):
-            yield from () if is_table_of_ours(path) else [path]
+def list_parts(path: Path) -> list[Path]:
+    """List `path` and the other files that reading it opens."""
+    return [path, *(list_buffers(path) if path.suffix.lower() == ".gltf" else list_scene_fields(path))]

@@ -55,14 +55,17 @@ def printable(name: str) -> str:
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Write a table, which appears only once it is complete."""
+    with atomic_write(path) as partial:
+        stream_csv(partial, rows)
 
-    def inert(cell: object) -> object:
+
+def stream_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Write rows as they come. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def escape_formula(cell: object) -> object:
         is_formula = isinstance(cell, str) and re.match(r"(?!-[\d.]+$)\s*[=+@-]", cell)
         return f"'{cell}" if is_formula else cell
 
-    with (
-        atomic_write(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        csv.writer(file).writerows(map(inert, row) for row in rows)
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        csv.writer(file).writerows(map(escape_formula, row) for row in rows)

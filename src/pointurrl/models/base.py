@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 import numpy as np
 import torch
@@ -22,13 +22,25 @@ from pointurrl.models import schedule
 from pointurrl.models.inputs import Input, Inputs, Placed, is_single, place
 from pointurrl.models.optimizers import build_optimizer
 from pointurrl.nn import PointEncoder
+from pointurrl.ops.devices import has_native_bf16
 from pointurrl.transforms import Frame, Preprocessing, UpAxis
 from pointurrl.transforms.pose import check_same_poses
 
 Batch = dict[str, Tensor]
 EmbedPrecision = Literal["auto", "32", "bf16"]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of checkpoints. Raise it when a stored name is added; when one changes, add a migration to `checkpoints` too."""
+# The experiment that gives a model each verb.
+_VERBS = {
+    "predict": "classify_folder",
+    "predict_proba": "classify_folder",
+    "complete": "complete_folder",
+    "reconstruct": "pretrain_folder",
+}
+
+
+class MissingVerbError(InputError, AttributeError):
+    """A model was asked for what only another task does."""
 
 
 class PointModel(LightningModule):
@@ -38,6 +50,8 @@ class PointModel(LightningModule):
 
     Attributes:
         preprocessing, class_names: Taken from the DataModule when training starts, and stored in checkpoints.
+        trained_on: Digests of the files and rooms that this model, or one that it started from, has met in training,
+            each with whether it was trained on its labels. They are never scored.
         headline: The score by which an epoch is selected, and whether its "max" or its "min" is best.
         confusion: For a model with classes, the last scoring pass's counts (true class, predicted class).
         needs_its_poses: Whether inputs must be upright, or on their principal axes, as they were in training.
@@ -67,6 +81,7 @@ class PointModel(LightningModule):
         self.lr, self.weight_decay, self.warmup_epochs = lr, weight_decay, warmup_epochs
         self.preprocessing = Preprocessing()
         self.class_names: Sequence[str] = ()
+        self.trained_on: dict[str, bool] = {}
         self._epoch_totals: dict[str, Tensor] = {}
         self._remember(optimizer=optimizer)
 
@@ -79,7 +94,23 @@ class PointModel(LightningModule):
     def adopt(self, datamodule: object) -> None:
         """Take on the preprocessing and class names of the data that this model is trained on."""
         self.preprocessing = getattr(datamodule, "preprocessing", self.preprocessing)
-        self.class_names = tuple(getattr(datamodule, "class_names", self.class_names))
+        self.class_names = tuple(self.names_in(datamodule) or self.class_names)
+        met = getattr(datamodule, "trained_on", {})
+        self.trained_on = self.trained_on | {key: flag or self.trained_on.get(key, False) for key, flag in met.items()}
+
+    def names_in(self, datamodule: object) -> Sequence[str] | None:
+        """Give the data's names for this model's classes, or None if it does not say."""
+        return getattr(datamodule, "class_names", None)
+
+    if not TYPE_CHECKING:  # Or mypy would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _VERBS:
+                raise MissingVerbError(
+                    f"A {type(self).__name__} has no {name}; every model has embed. Train one that has, with: "
+                    f"pointurrl-train experiment={_VERBS[name]} data.root=FOLDER pretrained=MODEL"
+                )
+            return super().__getattr__(name)
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
@@ -102,6 +133,7 @@ class PointModel(LightningModule):
                 "task": next(tasks).__name__,
                 "preprocessing": asdict(self.preprocessing),
                 "class_names": self.class_names,
+                "trained_on": self.trained_on,
             }
         )
 
@@ -111,6 +143,7 @@ class PointModel(LightningModule):
             self._epoch_totals = checkpoint.get("epoch_totals", {})
         self.preprocessing = type(self.preprocessing)(**description["preprocessing"])
         self.class_names = tuple(description["class_names"])
+        self.trained_on = description.get("trained_on", {})
 
     @property
     def _total_steps(self) -> int:
@@ -277,7 +310,7 @@ class PointModel(LightningModule):
     ) -> Iterator[np.ndarray]:
         """What `embed` gives, a batch at a time."""
         require_choice("precision", precision, get_args(EmbedPrecision))
-        pays_off = self.device.type == "cpu" and self.encoder.width >= 256 and torch.cpu._is_avx512_bf16_supported()
+        pays_off = self.device.type == "cpu" and self.encoder.width >= 256 and has_native_bf16("cpu")
         is_bf16 = precision == "bf16" or (precision == "auto" and pays_off)
 
         def pooled(points: Tensor) -> Tensor:

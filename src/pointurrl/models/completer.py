@@ -198,8 +198,8 @@ class Completer(PointModel):
         if split == "test":
             self.log("test/num_samples", levels["easy"]["count"] / len(TEST_VIEWPOINTS))
 
-    def check_partial(self, placed: Placed) -> np.ndarray:
-        """The points that the network could take, in its frame; or an error if they say too little about a shape."""
+    def _check_input(self, placed: Placed) -> None:
+        """Refuse points that say too little about a shape."""
         candidates = self.forward_preprocessing.candidates(placed.points, placed.frame)
         if (distinct := len(np.unique(candidates, axis=0))) < MIN_POINTS:
             raise InputError(
@@ -208,10 +208,6 @@ class Completer(PointModel):
         longest, second, _ = np.linalg.svd(candidates - candidates.mean(axis=0), compute_uv=False)
         if second < 1e-3 * longest:
             raise InputError(f"{placed.name} has all its points on one line. Completion needs a piece of surface.")
-        return candidates
-
-    def _check_input(self, placed: Placed) -> None:
-        """No warning of too few points: `check_partial` refuses them."""
 
     def completions(
         self, inputs: Inputs, num_points: int | None = None, *, up: UpAxis | None = None, batch_size: int = 32
@@ -222,21 +218,27 @@ class Completer(PointModel):
         require(is_possible, "num_points", num_points, f"a whole number from 2 to {MAX_POINTS:,}")
         results, stream = [], self.place_all(inputs, up)
         while batch := list(islice(stream, batch_size)):
-            points = self.forward_preprocessing.sample(list(map(self.check_partial, batch)), self.device)
+            points, _ = next(self._batches(batch, None, batch_size, self.forward_preprocessing))
             with self.evaluating():
                 predictions = self._predict(points)
             for placed, (missing, share) in zip(batch, predictions, strict=True):
-                given = placed.points
-                total = num_points or max(
-                    round(len(given) / (1 - share)), len(given) + 1, self.preprocessing.num_points
-                )
-                if total <= len(given):
-                    kept = min(max(1, round(total * (1 - share))), total - 1)
-                    message = f"{placed.name} has {len(given)} points, and only {kept} fit into a result of {total}."
-                    warnings.warn(f"{message} Ask for more to keep them all.", stacklevel=2)
-                    given = given[np.sort(even_sample(given, kept))]
-                results.append(Completion(given, _added(given, placed.frame.to_input(missing), share, total)))
+                results.append(self._join(placed, placed.frame.to_input(missing), share, num_points))
         return results
+
+    def _join(self, placed: Placed, missing: np.ndarray, share: float, total: int | None) -> Completion:
+        """Make `total` points of an input and its `missing` part. Strays are kept, but no new point lies near them."""
+        surface, num_strays = placed.points, len(placed.strays)
+        given = placed.with_strays(surface, placed.strays)
+        total = total or num_strays + max(
+            round(len(surface) / (1 - share)), len(surface) + 1, self.preprocessing.num_points
+        )
+        if total <= len(given):
+            kept = min(max(1, round(total * (1 - share))), total - 1, len(surface))
+            message = f"{placed.name} has {len(given)} points, and only {kept} fit into a result of {total}."
+            warnings.warn(f"{message} Ask for more to keep them all.", stacklevel=3)
+            given = surface = surface[np.sort(even_sample(surface, kept))]
+            num_strays = 0
+        return Completion(given, _added(surface, missing, share, total - num_strays))
 
     def complete(
         self, inputs: Inputs, num_points: int | None = None, *, up: UpAxis | None = None, batch_size: int = 32

@@ -1,7 +1,7 @@
 """What the verbs `embed`, `predict`, `reconstruct` and `complete` accept."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
 from os import PathLike
 from typing import Any
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from pointurrl.errors import InputError
 from pointurrl.io import PointCloud, read_points
+from pointurrl.io.cloud import find_empty_returns
+from pointurrl.io.points import check_unguessed
+from pointurrl.io.strays import STRAYS
 from pointurrl.transforms import Frame, Preprocessing
 
 
@@ -20,13 +23,41 @@ class Placed:
 
     name: str
     points: np.ndarray
-    """(N, 3 + features): its finite points, in its own frame"""
+    """(N, 3 + features): what the model sees of it, which is its finite points without strays, in its own frame"""
     frame: Frame
-    finite: np.ndarray | None
-    """Which of the input's points those are; None for all"""
+    finite: np.ndarray | None = None
+    """Which of the input's points are finite, and no empty return of a sensor; None for all"""
+    is_stray: np.ndarray | None = None
+    """Which of the finite points are strays; None for none"""
+    strays: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
+    """(S, 3): their coordinates"""
 
     def in_model_frame(self) -> np.ndarray:
         return self.frame.to_model(self.points).astype(np.float32)
+
+    def count_strays(self) -> dict[str, int]:
+        return {STRAYS: len(self.strays)}
+
+    def with_strays(self, values: np.ndarray, for_strays: np.ndarray) -> np.ndarray:
+        """Merge the `values` of `points` with those of the strays, in the input's order."""
+        if self.is_stray is None:
+            return values
+        merged = np.empty((len(self.is_stray), *values.shape[1:]), values.dtype)
+        merged[~self.is_stray], merged[self.is_stray] = values, for_strays
+        return merged
+
+    def label_every_point(self, labels: np.ndarray) -> np.ndarray:
+        """Extend the `labels` of `points` to the input: a stray gets its nearest point's, and a non-finite point -1."""
+        if len(self.strays):
+            from scipy.spatial import KDTree
+
+            nearest = KDTree(self.points[:, :3], balanced_tree=False).query(self.strays)[1]
+            labels = self.with_strays(labels, labels.take(nearest, mode="clip"))  # A distance may overflow.
+        if self.finite is None:
+            return labels
+        complete = np.full(len(self.finite), -1)
+        complete[self.finite] = labels
+        return complete
 
 
 Input = str | PathLike[str] | PointCloud | np.ndarray | Tensor | Placed
@@ -56,6 +87,13 @@ def place(item: Input, preprocessing: Preprocessing, columns: int, name: str) ->
     if cloud.ndim != 2 or cloud.shape[1] < columns or cloud.shape[1] > max(len(cloud), 16):
         raise InputError(f"{name} has shape {cloud.shape}. Give one row of {columns} values for each point.")
     cloud = cloud[:, :columns]
-    finite = None if isinstance(item, PointCloud) or np.isfinite(cloud).all() else np.isfinite(cloud).all(axis=1)
-    kept = cloud if finite is None else cloud[finite]
-    return Placed(name, kept, preprocessing.frame(kept, name), finite)
+    finite, units = None, None
+    if isinstance(item, PointCloud):
+        check_unguessed(item, preprocessing.columns, "the model was trained")
+        units = item.units
+    elif (invalid := ~np.isfinite(cloud).all(axis=1) | find_empty_returns(cloud[:, :3])).any():
+        finite, cloud = ~invalid, cloud[~invalid]
+    frame, is_stray = preprocessing.fit_frame(cloud, name, units)
+    if is_stray is None:
+        return Placed(name, cloud, frame, finite)
+    return Placed(name, cloud[~is_stray], frame, finite, is_stray, cloud[is_stray, :3])

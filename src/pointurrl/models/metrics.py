@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 from torchmetrics import Metric
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from pointurrl import ops
 
@@ -50,7 +49,9 @@ class ClassScores(Metric):
 
     def update(self, predicted: Tensor, truth: Tensor) -> None:
         """Labels of the same shape."""
-        self.confusion += multiclass_confusion_matrix(predicted, truth, len(self.confusion), ignore_index=-1)
+        # torchmetrics counts through an array (N, C, C) in deterministic mode and on MPS.
+        cells = (truth.clamp_min(0) * len(self.confusion) + predicted).flatten()
+        self.confusion.view(-1).index_add_(0, cells, (truth >= 0).flatten().long())
 
     def compute(self) -> dict[str, Tensor]:
         """`recall` and `iou` are per class.

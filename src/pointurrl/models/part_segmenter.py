@@ -12,7 +12,7 @@ from pointurrl.errors import InputError, require
 from pointurrl.models.base import Batch
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassMean, shape_iou
-from pointurrl.models.segmenter import Segmenter, for_every_input_point, scored_points
+from pointurrl.models.segmenter import Segmenter, scored_points
 from pointurrl.nn import PointEncoder
 from pointurrl.transforms import UpAxis
 
@@ -117,7 +117,7 @@ class PartSegmenter(Segmenter):
                 index = self.category_index(listed[len(results)] if listed.ndim else category)
                 categories = torch.tensor([index], device=self.device)
                 labels = self._label_object(placed, self._context(categories), self.own_parts[categories])
-                results.append(for_every_input_point(placed, labels))
+                results.append(placed.label_every_point(labels))
         if listed.ndim and len(results) < len(listed):
             raise InputError(f"There are {len(listed)} categories for {len(results)} inputs. Give one for each.")
         return results[0] if is_single(inputs) else results

@@ -119,6 +119,8 @@ class Pretrainer(PointModel):
         self.moco = MoCo(encoder, projection_width, queue_size, momentum, temperature) if contrastive_weight else None
         self.field = ShapeField(2 * encoder.width) if field_weight else None
         self.redundancy = Redundancy(2 * encoder.width) if redundancy_weight else None
+        # Every rank adds the same keys, so DistributedDataParallel need not send the queue at each step.
+        self._ddp_params_and_buffers_to_ignore = ["moco.queue"]
         self._remember(
             mask=asdict(self.masking),
             decoder_depth=decoder_depth,
@@ -158,6 +160,8 @@ class Pretrainer(PointModel):
             torch.initial_seed() if self.run_seed is None else self.run_seed
         )
         if self.moco is not None:
+            if self.trainer.world_size > 1:
+                torch.distributed.broadcast(self.moco.queue, 0)
             self.moco.momentum = schedule.limited_momentum(self.hparams["momentum"], self._total_steps)
             dataset = getattr(self.trainer.train_dataloader, "dataset", None)
             if dataset is not None and hasattr(dataset, "__len__"):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pointurrl.models.early_backward import Outputs, Precomputed, gradients_of
+from pointurrl.ops.backend import recordable
 
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 """Takes work, and gives what repeats it without having done it yet."""
@@ -49,7 +50,10 @@ class Replayer:
         def work() -> None:
             kind = inputs.device.type
             # Without autocast's cache, whose casts of the weights would be made once and not in each replay.
-            with torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False):
+            with (
+                torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False),
+                recordable(),
+            ):
                 results = self.step(inputs, variant)
             torch._foreach_copy_(self._gradients, gradients_of(results["loss"], self.parameters))
             for name, value in results.items():

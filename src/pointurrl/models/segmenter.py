@@ -74,12 +74,3 @@ def scored_points(batch: Batch) -> tuple[Tensor, Tensor]:
     if "all_points" in batch:
         return batch["all_points"], batch["all_point_labels"]
     return batch["points"], batch["point_labels"]
-
-
-def for_every_input_point(placed: Placed, labels: np.ndarray) -> np.ndarray:
-    """The `labels` of the finite points, with -1 in the places of the others."""
-    if placed.finite is None:
-        return labels
-    complete = np.full(len(placed.finite), -1)
-    complete[placed.finite] = labels
-    return complete

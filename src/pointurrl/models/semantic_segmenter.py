@@ -1,6 +1,6 @@
 """Semantic segmentation of scenes, or of objects without a category."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pointurrl.errors import require, require_positive
+from pointurrl.io.progress import show_progress
 from pointurrl.models.base import Batch
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassScores
-from pointurrl.models.segmenter import Segmenter, for_every_input_point, scored_points
+from pointurrl.models.segmenter import Segmenter, scored_points
 from pointurrl.nn import PointEncoder
 from pointurrl.transforms import UpAxis, blocks
 
@@ -74,8 +75,11 @@ class SemanticSegmenter(Segmenter):
         assert self.preprocessing.block_size is not None
         order, rng = blocks.sort_room(scene), np.random.default_rng(0)
         room, layout = scene[order], (self.preprocessing.block_size, self.preprocessing.num_points, rng)
-        stream = chain.from_iterable(blocks.covering_blocks(room, *layout) for _ in range(self.rounds))
+        stream: Iterator[tuple[np.ndarray, np.ndarray]] = chain.from_iterable(
+            blocks.covering_blocks(room, *layout) for _ in range(self.rounds)
+        )
         votes = np.zeros((len(room), self.num_classes), dtype=np.uint16)
+        stream = show_progress(stream, "Labelling a scene", "block")
         while batch := list(islice(stream, _BLOCKS_AT_ONCE)):
             points = torch.from_numpy(np.stack([blocks.cut_block(room, *block) for block in batch])).to(self.device)
             rows = np.stack([rows for rows, _ in batch])
@@ -116,5 +120,5 @@ class SemanticSegmenter(Segmenter):
                     labels = self._label_object(placed)
                 else:
                     labels = self._label_scene(placed.in_model_frame())
-                results.append(for_every_input_point(placed, labels))
+                results.append(placed.label_every_point(labels))
         return results[0] if is_single(inputs) else results

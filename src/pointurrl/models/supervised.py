@@ -40,14 +40,6 @@ class SupervisedModel(PointModel):
         self.dropout, self.label_smoothing = dropout, label_smoothing
         self._remember(freeze_encoder=freeze_encoder, dropout=dropout, label_smoothing=label_smoothing)
 
-    def names_in(self, datamodule: object) -> Sequence[str] | None:
-        """The data's names for this model's classes, or None if it does not say."""
-        return getattr(datamodule, "class_names", None)
-
-    def adopt(self, datamodule: object) -> None:
-        self.preprocessing = getattr(datamodule, "preprocessing", self.preprocessing)
-        self.class_names = tuple(self.names_in(datamodule) or self.class_names)
-
     def setup(self, stage: str) -> None:
         super().setup(stage)
         self.check_classes(getattr(self.trainer, "datamodule", None))

@@ -1,6 +1,9 @@
 """The choice between the built-in operators and pytorch3d's, and the input that both are given."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -12,6 +15,17 @@ from pointurrl.errors import InputError, first_line, require_choice
 from pointurrl.ops import builtin
 
 _MODULES = {"builtin": "cpu", "torch": "builtin", "pytorch3d": "with_pytorch3d", "triton": "with_triton"}
+_must_be_recordable = ContextVar("must_be_recordable", default=False)
+
+
+@contextmanager
+def recordable() -> Iterator[None]:
+    """Keep to operators that a CUDA graph can record. pytorch3d's wait for the device to check their lengths."""
+    token = _must_be_recordable.set(True)
+    try:
+        yield
+    finally:
+        _must_be_recordable.reset(token)
 
 
 @cache
@@ -28,6 +42,8 @@ def backend(device: torch.device) -> ModuleType:
         return builtin
     choice = os.environ.get("POINTURRL_OPS") or "auto"
     require_choice("POINTURRL_OPS", choice, ("auto", *_MODULES))
+    if choice in ("auto", "pytorch3d") and _must_be_recordable.get():
+        choice = "builtin"
     if choice in ("pytorch3d", "triton"):
         if isinstance(found := _imported(_MODULES[choice]), ImportError):
             raise InputError(

@@ -11,8 +11,14 @@ from numba import njit
 
 _FARTHEST = np.int32(2**31 - 1)
 _BLOCK = 256
-_kernel: Any = njit(cache=True, nogil=True)
 _inlined = njit(inline="always")
+
+
+def _kernel(function: Any) -> Any:
+    try:
+        return njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # No folder can be written, so each process compiles anew.
+        return njit(nogil=True)(function)
 
 
 @_inlined

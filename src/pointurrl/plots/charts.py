@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from pointurrl.plots.colors import label_colors
 
@@ -34,15 +35,22 @@ def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
 
 
 def tsne(
-    features: np.ndarray, labels: np.ndarray | None = None, names: Sequence[str] = (), max_points: int = 3000
+    features: np.ndarray, labels: ArrayLike | None = None, names: Sequence[str] = (), max_points: int = 3000
 ) -> Figure:
-    """A seeded t-SNE map of features (n, D). With `names`, each class of `labels` (n,) is named at its median."""
+    """A seeded t-SNE map of features (n, D). Each class is named at its median.
+
+    Args:
+        labels: (n,): indices into `names`, or the names themselves.
+    """
     from sklearn.manifold import TSNE
 
     labels = np.zeros(len(features), dtype=int) if labels is None else np.asarray(labels)
+    if labels.dtype.kind not in "iu":
+        values, labels = np.unique(labels, return_inverse=True)
+        names = [names[int(value)] if len(names) and values.dtype.kind == "f" else str(value) for value in values]
     kept = np.random.default_rng(0).permutation(len(labels))[:max_points]
     mapping = TSNE(perplexity=min(30, (len(kept) - 1) / 3), init="random", random_state=0)
-    places, labels = mapping.fit_transform(features[kept]), labels[kept]
+    places, labels = mapping.fit_transform(np.asarray(features)[kept]), labels[kept]
     figure = Figure(figsize=(9, 8), layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
     axes.scatter(

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
 from pointurrl.io import write_text
 from pointurrl.plots.colors import GIVEN, PREDICTED, UNLABELLED, label_colors
+from pointurrl.plots.templates import TEMPLATES
 from pointurrl.transforms import Frame, UpAxis
 from pointurrl.transforms.pose import TO_Y_UP
 
 if TYPE_CHECKING:
     from pointurrl.models import Completion, Reconstruction
 
-TEMPLATES = Environment(loader=PackageLoader("pointurrl.plots", ""), autoescape=True)
 _MAX_POINTS = 20_000
 
 

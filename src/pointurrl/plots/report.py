@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 from matplotlib.figure import Figure
 
-from pointurrl.plots.gallery import TEMPLATES, Gallery
+from pointurrl.plots.gallery import Gallery
+from pointurrl.plots.templates import TEMPLATES
 
 
 def png(figure: Figure) -> bytes:
@@ -23,11 +24,13 @@ def report(
     metrics: Mapping[str, float],
     pictures: Mapping[str, bytes],
     galleries: Mapping[str, Gallery] | None = None,
+    passed_over: str = "",
 ) -> str:
     """The page, with `pictures` as PNG files and `galleries`, each by their headings."""
     return TEMPLATES.get_template("report.html").render(
         galleries=galleries or {},
         title=title,
+        passed_over=passed_over,
         settings=yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True),
         scores={key: value for key, value in metrics.items() if key.count("/") < 2},
         class_scores={key: value for key, value in metrics.items() if key.count("/") >= 2},

@@ -1,17 +1,19 @@
 """From a Hydra config to a finished run."""
 
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# Loaded on use: summarising a sweep needs neither PyTorch nor Lightning.
-_HOMES = {
-    "Run": "job",
-    "evaluate": "evaluation",
-    "read_history": "history",
-    "summarize": "summary",
-    "train": "experiments",
+from pointurrl.lazy import export_lazily
+
+# Summarising a sweep needs neither PyTorch nor Lightning.
+_MODULES = {
+    "evaluation": ("evaluate",),
+    "experiments": ("train",),
+    "history": ("read_history",),
+    "job": ("Run",),
+    "summary": ("summarize",),
 }
+__getattr__ = export_lazily(__name__, _MODULES)
 __all__ = ["Run", "evaluate", "read_history", "summarize", "train"]
 NOT_SCORES = frozenset({"test/num_samples", "test/num_points", "test/mask_ratio"})
 """The entries of metrics.json that say what was tested, not how well it went."""
@@ -31,9 +33,3 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

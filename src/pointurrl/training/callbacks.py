@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 
+from pointurrl.io.progress import Ticker
 from pointurrl.nn.transformer import compile_blocks
 
 
@@ -44,6 +46,33 @@ class CompileBlocks(Callback):
 
     def on_fit_start(self, trainer: Trainer, model: LightningModule) -> None:
         compile_blocks(model)
+
+
+class ProgressLines(ProgressBar):
+    """Prints a line now and then, where output goes to a pipe or a log file."""
+
+    def setup(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        self._ticker, self._is_enabled = Ticker(), True
+        super().setup(trainer, model, stage)
+
+    def disable(self) -> None:
+        self._is_enabled = False
+
+    def on_train_batch_end(
+        self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if self._is_enabled and self._ticker.is_due():
+            epoch, step = (
+                f"{trainer.current_epoch + 1} of {trainer.max_epochs}",
+                f"{index + 1} of {self.total_train_batches}",
+            )
+            self._ticker.print(f"Training: epoch {epoch}, step {step}, loss {outputs['loss']:.4g}")
+
+    def on_test_batch_end(
+        self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
+    ) -> None:
+        if self._is_enabled and self._ticker.is_due():
+            self._ticker.print(f"Testing: batch {index + 1} of {trainer.num_test_batches[0]}")
 
 
 class LogPace(Callback):

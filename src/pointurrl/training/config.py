@@ -22,6 +22,7 @@ from pointurrl.errors import InputError, first_line
 
 Config = dict[str, Any]
 CONF_FOLDER = Path(str(files("pointurrl.conf")))
+GROUPS = tuple(path.name for path in CONF_FOLDER.iterdir() if path.is_dir())
 # Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
 _PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "finetune_data.root")
 
@@ -33,6 +34,8 @@ def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
         key, _, value = word.partition("=")
         if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value[0] not in "'\"":
             word = f"{key}=" + ",".join(map(quoted, value.split(",") if sweep else [value]))
+        elif not value.isascii() or key == "data.label_field":  # Names in the user's own language.
+            word = f"{key}=" + re.sub(r"""'[^']*'|"[^"]*"|[^,\[\]]+""", lambda found: _quote_name(found[0]), value)
         try:
             override = OverridesParser.create().parse_overrides([word])[0]
         except HydraException as error:
@@ -48,6 +51,10 @@ def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
 def quoted(text: object) -> str:
     """`text` as one string in Hydra's grammar."""
     return "'" + re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + (found[2] and "\\'"), str(text)) + "'"
+
+
+def _quote_name(text: str) -> str:
+    return text if re.fullmatch(r"""['"].*|\w+""", text.strip(), re.ASCII) else quoted(text.strip())
 
 
 def as_words(overrides: Iterable[Override]) -> list[str]:
@@ -122,7 +129,11 @@ def unknown_key(key: str, config: DictConfig) -> InputError:
                 yield from keys(value, f"{prefix}{name}.") if isinstance(value, dict) else ()
 
     known = ["experiment", *keys(OmegaConf.to_container(config), "")]
-    close = get_close_matches(key, known, 1, 0.7) or [name for name in known if name.endswith(f".{key}")]
+    last = key.rpartition(".")[2]
+    # The right name in the wrong section, a slip in typing, and then a part of a name, such as "epochs".
+    close = [name for name in known if name.endswith(f".{last}") and not name.startswith("recipe.")]
+    close += get_close_matches(key, known, 1, 0.7)
+    close += sorted((name for name in known if name.endswith(f"_{last}")), key=len)
     return InputError(f"There is no key {key}. " + (f"Did you mean {close[0]}?" if close else "--help lists the keys."))
 
 

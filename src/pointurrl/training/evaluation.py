@@ -10,11 +10,14 @@ from pointurrl import data as datasets
 from pointurrl.checkpoints import locate, model_from, read_checkpoint
 from pointurrl.checkpoints.loading import BUNDLED
 from pointurrl.errors import InputError
+from pointurrl.io import PassedOver
 from pointurrl.models import PointModel
 from pointurrl.models.supervised import SupervisedModel
+from pointurrl.training import flattened
 from pointurrl.training.arguments import check_arguments, check_type
 from pointurrl.training.build import build_data, scoring_callbacks
 from pointurrl.training.config import Config, as_words, composed, new_folder, overridden, parse, plain, value_of
+from pointurrl.training.effects import check_scoring_effects
 from pointurrl.training.fitting import score
 from pointurrl.training.folder import check_free, claimed, record_environment
 from pointurrl.training.job import Run
@@ -29,7 +32,7 @@ _BENCHMARKS = {
     "Completer": "complete_shapenet55",
     "SemanticSegmenter": "segment_s3dis",
 }
-_SCORING_KEYS = ("seed", "votes", "probe", "data", "fewshot")
+_SCORING_KEYS = ("seed", "votes", "mask_ratios", "probe", "data", "fewshot")
 
 
 def evaluate(checkpoint: str | Path, *words: str) -> Run:
@@ -43,7 +46,10 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
     groups = [override for override in overrides if override.key_or_group in ("experiment", "data")]
     if checkpoint == BUNDLED and not groups:
         raise InputError("The bundled model has no test split. Choose one, as in: data=folder data.root=DIR")
-    config = overridden(_settings(stored, model, groups, path), (item for item in overrides if item not in groups))
+    usual, changes = _settings(stored, model, groups, path), [item for item in overrides if item not in groups]
+    config = overridden(usual, changes)
+    before, after = dict(flattened(usual)), dict(flattened(config))
+    typed = {key: after[key] for key in (item.key_or_group for item in changes) if after.get(key) != before.get(key)}
     if any(override.key_or_group.startswith(("model.", "encoder.")) for override in overrides):
         check_arguments("model", config["model"], type(model))
         check_arguments("encoder", config["encoder"], type(model.encoder))
@@ -70,13 +76,22 @@ def evaluate(checkpoint: str | Path, *words: str) -> Run:
         ):
             model.check_classes(data)  # Before the data loads, or is downloaded.
         data.setup()
+        check_scoring_effects(typed, config, model, data)
         check_limits(config["trainer"], data)
         model.preprocessing = data.preprocessing  # Rooms are cut into blocks by the model.
-        run = Run(model, score(config, model, data), path, folder)
+        run = Run(model, score(config, model, data), path, folder, _count_unscored(data))
         with claimed(folder, config):
             record_environment(folder, data.fingerprints)
             write_results(run, config, data)
     return run
+
+
+def _count_unscored(data: datasets.PointDataModule) -> PassedOver:
+    """Count what the data passed over, and a folder's files that are outside its test split."""
+    files = dict(data.passed_over.files)
+    if isinstance(data, datasets.FolderDataModule) and data.split and data.root:
+        files |= {data.root / name: "outside the test split" for name in (*data.split["train"], *data.split["val"])}
+    return PassedOver(files, data.passed_over.points)
 
 
 def _settings(stored: dict[str, Any], model: PointModel, groups: list[Override], path: Path) -> Config:
@@ -88,6 +103,8 @@ def _settings(stored: dict[str, Any], model: PointModel, groups: list[Override],
     trainer = defaults["trainer"]
     if "config" in stored and not groups:
         source = defaults | stored["config"]
+        if source["data"]["_target_"] == "pointurrl.data.FolderDataModule":  # Keys that came after format 2.
+            source["data"] = {"columns": None, "ignore_labels": None} | source["data"]
         # A checkpoint may come from anyone, so it does not get to choose what is imported.
         if source["data"]["_target_"] not in [f"pointurrl.data.{name}" for name in datasets.__all__]:
             raise InputError(f"{path} was trained on a dataset that is not built in. Choose one with data=.")
@@ -102,7 +119,9 @@ def _settings(stored: dict[str, Any], model: PointModel, groups: list[Override],
         trained_on = stored.get("config", {}).get("data", {})
         if trained_on.get("_target_") == source["data"]["_target_"]:
             # The default test rooms may be ones that this model was trained on.
-            source["data"] |= {key: trained_on[key] for key in ("test", "val") if key in trained_on}
+            source["data"] |= {
+                key: trained_on[key] for key in ("test", "val", "label_field", "ignore_labels") if key in trained_on
+            }
         if "fewshot" in source:
             raise InputError("A few-shot checkpoint knows its own episode. Leave experiment= out.")
     arguments = {key: value for key, value in model.hparams.items() if key not in ("encoder", "mask")}

@@ -61,7 +61,7 @@ def check_experiment(config: Config) -> Job:
     job = prepare(config)
     if "finetune_data" in config:
         try:
-            prepare(_stage(_finetuning(config) | {"pretrained": None}, job.folder / "finetune"))
+            prepare(_stage(_finetuning(config) | {"typed": {}} | {"pretrained": None}, job.folder / "finetune"))
         except InputError as error:
             raise InputError(
                 re.sub(r"(?<![\w/.-])(data|model|trainer)\.(?=\w)", r"finetune_\1.", str(error))
@@ -81,6 +81,7 @@ def _run_stage(config: Config, folder: Path) -> Run:
 def _finetuning(config: Config) -> Config:
     stage = {key: value for key, value in config.items() if not key.startswith("finetune_")}
     return stage | {
+        "mask_ratios": [],
         "data": config["finetune_data"],
         "model": config["finetune_model"],
         "trainer": config["trainer"] | config["finetune_trainer"],
@@ -118,6 +119,6 @@ def _run_folds(config: Config, folder: Path) -> Run:
         with atomic_write(folder / "last.ckpt") as partial:
             shutil.copyfile(run.checkpoint, partial)
         log_scores(loggers[1:], metrics, 0)
-        run = Run(run.model, metrics, folder / "last.ckpt", folder)
+        run = Run(run.model, metrics, folder / "last.ckpt", folder, run.passed_over)
         write_results(run, config, None)
     return run

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch.loggers import Logger
@@ -23,7 +24,7 @@ from pointurrl.training.history import read_history, read_rows, write_rows
 from pointurrl.training.job import Job, Run
 from pointurrl.training.loggers import open_loggers
 from pointurrl.training.saving import AtomicCheckpointIO, SaveBest, SaveLast
-from pointurrl.training.trainer import make_trainer, scoring_trainer
+from pointurrl.training.trainer import choose_hardware, make_trainer, scoring_trainer
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|MemoryError")
 
@@ -31,7 +32,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough mem
 @contextmanager
 def logging_to(job: Job) -> Iterator[list[Logger]]:
     """Record what the job runs on, and open its loggers where its checkpoint left off."""
-    record_environment(job.folder, job.data.fingerprints)
+    record_environment(job.folder, job.data.fingerprints, choose_hardware(job.config["trainer"])["precision"])
     if isinstance(job.data, FolderDataModule):
         write_json(job.folder / "split.json", job.data.split)
     if rows := read_rows(job.folder):
@@ -55,7 +56,13 @@ def fit_and_score(job: Job, loggers: list[Logger]) -> Run:
     model = model_from(stored, checkpoint)
     scores = score(job.config, model, job.data)
     log_scores(loggers, scores, max(read_rows(job.folder), default=-1) + 1)
-    return Run(model, _logged_until(job.folder, stored["global_step"]) | selected | scores, checkpoint, job.folder)
+    return Run(
+        model,
+        _logged_until(job.folder, stored["global_step"]) | selected | scores,
+        checkpoint,
+        job.folder,
+        job.data.passed_over,
+    )
 
 
 def log_scores(loggers: list[Logger], values: dict[str, float], step: int) -> None:
@@ -118,11 +125,27 @@ def _short_failures(config: Config) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def _hiding(model: Any, ratio: float) -> Iterator[None]:
+    """Have a Pretrainer score at another mask ratio for the time being."""
+    usual, model.eval_mask_ratio = model.eval_mask_ratio, ratio
+    try:
+        yield
+    finally:
+        model.eval_mask_ratio = usual
+
+
 def score(config: Config, model: PointModel, data: PointDataModule) -> dict[str, float]:
     """The model's scores on the test split."""
     trainer = scoring_trainer(config["trainer"], scoring_callbacks(config, model))
     results = trainer.test(model, datamodule=data, verbose=False)
     scores = dict(sorted(results[0].items())) if results else {}
+    for ratio in config["mask_ratios"]:
+        with _hiding(model, ratio):
+            results = scoring_trainer(config["trainer"], []).test(model, datamodule=data, verbose=False)
+        scores |= {
+            f"test/patch_chamfer_l2_mask{100 * ratio:.0f}": one["test/patch_chamfer_l2"] for one in results if one
+        }
     if isinstance(model, SemanticSegmenter) and model.confusion is not None:
         scores["test/num_points"] = int(model.confusion.sum())  # Too many for the float32 that Lightning logs in.
     return scores

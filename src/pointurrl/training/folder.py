@@ -15,9 +15,10 @@ from filelock import FileLock, Timeout
 from pointurrl import __version__, ops
 from pointurrl.errors import InputError
 from pointurrl.io import write_text
+from pointurrl.ops.devices import has_usable_gpu
 from pointurrl.training.config import Config
 
-_RUN_FILES = ("config.yaml", "last.ckpt", "best.ckpt", "metrics.json", "report.html", "log.csv")
+_RUN_FILES = ("config.yaml", "last.ckpt", "best.ckpt", "metrics.json", "report.html", "log.csv", "environment.json")
 _LIBRARIES = ("torch", "lightning", "torchmetrics", "hydra-core", "numpy", "scipy")
 
 
@@ -44,7 +45,7 @@ def claimed(folder: Path, config: Config) -> Iterator[None]:
     try:
         if not config.get("resume"):
             check_free(folder)
-        stored = config | {"resume": None} if "resume" in config else config
+        stored = {key: None if key == "resume" else value for key, value in config.items()}
         write_text(folder / "config.yaml", yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
         yield
     except OSError as error:
@@ -62,9 +63,9 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
-def record_environment(folder: Path, fingerprints: dict[str, str]) -> None:
+def record_environment(folder: Path, fingerprints: dict[str, str], precision: str = "32-true") -> None:
     """Write environment.json. A resume under other versions or on other hardware adds to it."""
-    has_gpu = torch.cuda.is_available()
+    has_gpu = has_usable_gpu()
     setting: dict[str, Any] = {
         "versions": {"pointurrl": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
@@ -72,6 +73,7 @@ def record_environment(folder: Path, fingerprints: dict[str, str]) -> None:
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if has_gpu else None,
+        "precision": precision,
         "geometry": ops.backend_name("cuda" if has_gpu else "cpu"),
         "data": fingerprints,
     }

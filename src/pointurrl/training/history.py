@@ -15,10 +15,12 @@ from pointurrl.io import write_csv
 
 Rows = dict[int, dict[str, float]]
 FILE_NAME = "log.csv"
+# Windows lets nobody replace a file that a spreadsheet has open. Until it is closed, the whole log is in this one.
+_SPARE_NAME = "log.latest.csv"
 
 
 def read_rows(folder: Path) -> Rows:
-    if not (path := folder / FILE_NAME).exists():
+    if not (path := folder / _SPARE_NAME).exists() and not (path := folder / FILE_NAME).exists():
         return {}
     with reading(path, "a run's log"), path.open(newline="", encoding="utf-8") as file:
         return {
@@ -29,7 +31,13 @@ def read_rows(folder: Path) -> Rows:
 
 def write_rows(folder: Path, rows: Rows) -> None:
     keys = sorted({key for row in rows.values() for key in row})
-    write_csv(folder / FILE_NAME, [["step", *keys], *([step, *map(rows[step].get, keys)] for step in sorted(rows))])
+    table: list[list[Any]] = [["step", *keys], *([step, *map(rows[step].get, keys)] for step in sorted(rows))]
+    try:
+        write_csv(folder / FILE_NAME, table)
+    except PermissionError:
+        write_csv(folder / _SPARE_NAME, table)
+    else:
+        (folder / _SPARE_NAME).unlink(missing_ok=True)
 
 
 def read_history(folder: Path) -> dict[str, dict[int, float]]:

@@ -1,6 +1,6 @@
 """Checking a run's settings and data, before anything is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from pointurrl import ops
 from pointurrl.checkpoints.loading import BUNDLED, read_checkpoint
 from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, require
+from pointurrl.io import PassedOver
 from pointurrl.models import Classifier, PartSegmenter, PointModel
 from pointurrl.training import cluster
 from pointurrl.training.arguments import check_type, target_of
@@ -19,10 +20,13 @@ from pointurrl.training.build import (
     build_model,
     build_parts,
     extra_callbacks,
+    inherit_data_settings,
+    read_pretrained,
     resolved_pretrained,
     scoring_callbacks,
 )
 from pointurrl.training.config import Config
+from pointurrl.training.effects import check_training_effects
 from pointurrl.training.folder import check_free
 from pointurrl.training.loggers import checked_logger_settings
 from pointurrl.training.trainer import check_limits, checked_trainer_settings
@@ -46,6 +50,7 @@ class Run:
     metrics: dict[str, float]
     checkpoint: Path
     folder: Path
+    passed_over: PassedOver = field(default_factory=PassedOver)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ def prepare(config: Config) -> Job:
     folder = Path(config["output_dir"]).expanduser()
     if not config["resume"] and cluster.is_first_rank():
         check_free(folder)
-    config = config | {
+    typed = config.get("typed", {})
+    config = {key: value for key, value in config.items() if key != "typed"} | {
         "trainer": checked_trainer_settings(config["trainer"]),
         "pretrained": resolved_pretrained(config),
     }
@@ -83,17 +89,26 @@ def prepare(config: Config) -> Job:
             f"resume: {folder} is finished, and its last.ckpt is gone. Start anew with pretrained={folder}"
         )
     config |= {"encoder": stored["hyper_parameters"]["encoder"]} if stored else {}
+    start = {} if stored else read_pretrained(config["pretrained"])
+    config |= {"data": inherit_data_settings(config["data"], start)}
     torch.manual_seed(config["seed"])
-    data = build_data(config, target_of("model", config["model"], PointModel), stored)
-    parts = build_parts(config, data, None if stored else config["pretrained"])
+    data = build_data(config, target_of("model", config["model"], PointModel), stored, start)
+    parts = build_parts(config, data, start)
     data.setup()
-    if stored and stored.get("data_fingerprint") != data.fingerprints["train"] and not config["allow_changed_data"]:
+    # Before format 3, runs were trained on stray points too, so their fingerprints are of other points.
+    is_comparable = bool(stored) and not (stored["pointurrl"]["format_version"] < 3 and data.passed_over.points)
+    if (
+        is_comparable
+        and stored.get("data_fingerprint") != data.fingerprints["train"]
+        and not config["allow_changed_data"]
+    ):
         raise InputError(
             f"The training data in {data.root} is not what {folder} began with. "
             "Restore it, or go on all the same with allow_changed_data=true"
         )
     model = build_model(config, parts, data)
     _check_together(config, model, data)
+    check_training_effects(typed, config, model, data)
     callbacks = scoring_callbacks(config, model) + extra_callbacks(config)
 
     # As they turned out, and so that the run can be resumed from any working directory.

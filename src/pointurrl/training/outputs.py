@@ -41,7 +41,10 @@ def write_results(run: Run, config: Config, data: PointDataModule | None, logger
         write_bytes(run.folder / f"{name}.png", picture)
     flat = {_HEADINGS[name]: picture for name, picture in pictures.items() if name not in galleries}
     turning = {_HEADINGS[name]: gallery for name, gallery in galleries.items()}
-    write_text(run.folder / "report.html", plots.report(run.folder.name, config, run.metrics, flat, turning))
+    write_text(
+        run.folder / "report.html",
+        plots.report(run.folder.name, config, run.metrics, flat, turning, str(run.passed_over)),
+    )
     for logger in loggers:
         if isinstance(logger, WeightsAndBiases):
             logger.log_pictures({name: run.folder / f"{name}.png" for name in pictures if name != "curves"}, galleries)

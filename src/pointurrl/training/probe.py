@@ -1,16 +1,17 @@
 """The linear probe as a callback."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from pointurrl.data import ObjectDataModule
 from pointurrl.data.objects import Objects, stratified_split
 from pointurrl.errors import require, require_positive
+from pointurrl.io.progress import show_progress
 from pointurrl.models import PointModel
 from pointurrl.models.probe import probe_accuracy
 
@@ -72,9 +73,9 @@ def _sample(objects: Objects, count: int) -> Objects:
 def _features(model: PointModel, data: ObjectDataModule, objects: Objects) -> tuple[Tensor, Tensor]:
     """What `model.embed` gives for the shapes, (n, 2D), and their labels."""
     features = []
-    hidden = model.trainer.progress_bar_callback is None
+    batches: Iterable[dict[str, Tensor]] = data.loader(objects)
     with model.evaluating():
-        for batch in tqdm(data.loader(objects), "Probing", leave=False, disable=hidden):
+        for batch in show_progress(batches, "Probing", "step") if model.trainer.progress_bar_callback else batches:
             points = data.finish_batch({"points": batch["points"].to(model.device)}, random=False)["points"]
             with model.trainer.precision_plugin.forward_context():
                 features.append(model.encoder(points).pooled().float().cpu())

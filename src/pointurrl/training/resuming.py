@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from pointurrl.errors import InputError, reading, require
 from pointurrl.training import cluster, flattened
 from pointurrl.training.config import (
+    GROUPS,
     Config,
     as_words,
     composed,
@@ -26,14 +27,14 @@ from pointurrl.training.config import (
 
 # What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
 _RESUMABLE = re.compile(
-    r"resume|output_dir|votes|save_every_minutes|allow_changed_data|compile|"
+    r"resume|output_dir|votes|mask_ratios|save_every_minutes|allow_changed_data|compile|"
     r"fewshot\.folds|(logger|probe|callbacks)\..+|"
     r"model\.cuda_graphs|trainer\.(?!accumulate_grad_batches|limit_train_batches).+|\w*data\.(root|num_workers)"
 )
 # What says only where and how a run is made, and not which.
 _AS_GIVEN = ("save_every_minutes", "allow_changed_data", "compile", "callbacks")
 _INCIDENTAL = (
-    *("output_dir", "resume", "request", "logger.", *_AS_GIVEN),
+    *("output_dir", "resume", "request", "typed", "logger.", *_AS_GIVEN),
     *("trainer.accelerator", "trainer.enable_progress_bar"),
 )
 
@@ -62,7 +63,29 @@ def load_config(words: Sequence[str]) -> Config:
         raise InputError(
             "Under torchrun, or in a job that is requeued, set output_dir, so that each start finds the run."
         )
-    return with_request(settings) | {"output_dir": settings["output_dir"] or str(new_folder(experiment))}
+    folder = settings["output_dir"] or str(new_folder(experiment))
+    return with_request(settings) | {"output_dir": folder, "typed": _find_typed(overrides, settings)}
+
+
+def _find_typed(overrides: list[Override], settings: Config) -> dict[str, Any]:
+    """Give the settings in which the command departs from its experiment and recipe, by their dotted keys."""
+    parts = ("encoder", "mask")  # Choosing one of these is as good as typing its values.
+    groups = [
+        one for one in overrides if one.key_or_group in (*GROUPS, "hydra.searchpath") and one.key_or_group not in parts
+    ]
+    usual, values = plain(composed(as_words(groups))), OmegaConf.create(settings)
+    before, after = dict(flattened(usual)), dict(flattened(settings))
+    named = {override.key_or_group for override in overrides}
+    typed = {
+        key: OmegaConf.select(values, key)
+        for key, text in after.items()
+        if (key in named or key.partition(".")[0] in named & set(parts)) and before.get(key) != text
+    }
+    for key in (key for key in typed if key.startswith("recipe.")):
+        others = plain(composed(as_words(one for one in overrides if one.key_or_group != key)))
+        if others | {"recipe": None} == settings | {"recipe": None}:
+            raise InputError(f"{key} would have no effect: this experiment does not read it. Leave it out.")
+    return {key: str(value) if OmegaConf.is_config(value) else value for key, value in typed.items()}
 
 
 def continued(config: Config) -> Config:

@@ -11,9 +11,11 @@ import yaml
 from pointurrl import plots
 from pointurrl.errors import InputError, reading
 from pointurrl.io import write_bytes, write_csv, write_text
+from pointurrl.io.digests import digest_file
 from pointurrl.training import NOT_SCORES, flattened
 
 _NOT_SETTINGS = ("seed", "output_dir", "resume", "request", "logger.", "cells.")
+_FILES, _RECORD = ("summary.md", "summary.csv", "summary.png"), ".summary.json"
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,15 @@ class Row:
         return mean(values) if values else None, stdev(values) if len(values) > 1 else None
 
 
-def summarize(folder: str | Path) -> str:
+def list_unfinished(folder: str | Path) -> list[Path]:
+    jobs = sorted(path.parent for path in Path(folder).expanduser().glob("*/config.yaml"))
+    return [job for job in jobs if not (job / "metrics.json").is_file()]
+
+
+def summarize(folder: str | Path, *, overwrite: bool = False) -> str:
     """Write summary.md, summary.csv and summary.png into a sweep's folder. Gives the Markdown."""
     folder = Path(folder).expanduser()
-    jobs = sorted(path.parent for path in folder.glob("*/config.yaml"))
-    finished = [job for job in jobs if (job / "metrics.json").is_file()]
+    finished = sorted({path.parent for path in folder.glob("*/config.yaml")} - set(list_unfinished(folder)))
     if not finished:
         raise InputError(f"{folder} holds no finished run in a subfolder. Give the output_dir of a sweep.")
     rows = _rows(finished)
@@ -43,7 +49,7 @@ def summarize(folder: str | Path) -> str:
         raise InputError(f"The runs in {folder} have no test scores. Do not set trainer.limit_test_batches to 0.")
 
     markdown = _markdown(rows, keys)
-    if unfinished := [_escaped(job.name) for job in jobs if job not in finished]:
+    if unfinished := [_escaped(job.name) for job in list_unfinished(folder)]:
         markdown += f"\nNot finished, and left out: {'; '.join(unfinished)}\n"
     header = [*rows[0].settings, "runs", *(f"{key} {part}" for key in keys for part in ("mean", "std"))]
     cells = [
@@ -51,13 +57,25 @@ def summarize(folder: str | Path) -> str:
     ]
     labels = [", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in row.settings.items()) for row in rows]
     picture = plots.png(plots.comparison(labels, {key: [row.score(key) for row in rows] for key in keys}))
+    if not overwrite:
+        _check_unedited(folder)
     try:
         write_text(folder / "summary.md", markdown)
         write_csv(folder / "summary.csv", [header, *cells])
         write_bytes(folder / "summary.png", picture)
+        write_text(folder / _RECORD, json.dumps({name: digest_file(folder / name) for name in _FILES}))
     except OSError as error:
         raise InputError(f"Cannot write the summary into {folder}: {error.strerror}. Summarize a copy.") from error
     return markdown
+
+
+def _check_unedited(folder: Path) -> None:
+    """A summary follows its sweep as that grows, but not over an edit or over another program's file."""
+    with reading(folder / _RECORD, "a summary's record"):
+        record = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).exists() else {}
+    for path in (folder / name for name in _FILES):
+        if path.exists() and digest_file(path) != record.get(path.name):
+            raise InputError(f"{path} is not as summarize left it. Move it away, or replace it with --overwrite.")
 
 
 def _rows(jobs: list[Path]) -> list[Row]:

@@ -1,6 +1,7 @@
 """The `trainer` section -> a `lightning.Trainer`."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +11,16 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError, first_line, require, require_choice
+from pointurrl.io.progress import can_redraw
+from pointurrl.ops.devices import has_native_bf16, has_usable_gpu
 from pointurrl.training import cluster
 from pointurrl.training.arguments import check_type, parameters_of
+from pointurrl.training.callbacks import ProgressLines
 
 _PRECISIONS = {
     "32": "32-true",
@@ -28,19 +33,21 @@ _PRECISIONS = {
 _COUNTS = ("max_epochs", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps")
 
 
-def default_precision(accelerator: str) -> str:
-    """bf16 where the hardware computes in it. Where it is emulated, it is slower than float32."""
-    if accelerator != "cpu" and torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    elif accelerator != "cpu" and torch.backends.mps.is_available():
-        native = False
+def choose_hardware(settings: dict[str, Any]) -> dict[str, Any]:
+    """Decide the "auto" accelerator and precision for this machine. A run stores them undecided, to resume anywhere."""
+    accelerator = settings["accelerator"]
+    if accelerator == "auto" and torch.cuda.is_available() and not has_usable_gpu():
+        accelerator = "cpu"
+    if accelerator == "cpu":
+        kind = "cpu"
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if native else "32-true"
+        kind = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    precision = _PRECISIONS.get(str(settings["precision"])) or ("bf16-mixed" if has_native_bf16(kind) else "32-true")
+    return settings | {"accelerator": accelerator, "precision": precision}
 
 
 def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The section with its precision decided, or an error that names a wrong key."""
+    """Give the section with its precision in Lightning's words, or an error that names a wrong key."""
     parameters = parameters_of(Trainer)
     for key, value in settings.items():
         if key not in parameters:
@@ -60,15 +67,21 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"trainer.{key} is not supported by pointurrl-train. Use a lightning.Trainer from Python.")
     precision = str(settings["precision"])
     require_choice("trainer.precision", precision, ("auto", *_PRECISIONS))
-    settings = settings | {"precision": _PRECISIONS.get(precision) or default_precision(settings["accelerator"])}
+    settings = settings | {"precision": _PRECISIONS.get(precision, precision)}
     # Lightning's messages do not always name the argument, so it is given them one more at a time.
     accepted: dict[str, Any] = {"devices": 1, "logger": False, "plugins": [LightningEnvironment()]}
-    for key, value in settings.items():
+    for key, value in choose_hardware(settings).items():
         accepted[key] = value
         try:
             Trainer(**accepted)
         except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"trainer.{key}={value} is not possible: {first_line(error)}") from error
+    is_interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.flags.interactive
+    if is_interactive and Trainer(**accepted).world_size > 1:
+        raise InputError(
+            f"trainer.devices={settings['devices']} starts processes, which a notebook cannot. "
+            "Run pointurrl-train in a terminal, or in a cell that begins with !"
+        )
     return settings
 
 
@@ -95,9 +108,9 @@ class _QuietRanks(Callback):
 
 
 def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any) -> Trainer:
-    bar = [_ProgressBar()] if settings["enable_progress_bar"] else []
+    bar = [_ProgressBar() if can_redraw() else ProgressLines()] if settings["enable_progress_bar"] else []
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
-    return Trainer(callbacks=[*bar, *callbacks], **defaults | settings | options)
+    return Trainer(callbacks=[*bar, *callbacks], **defaults | choose_hardware(settings) | options)
 
 
 def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: list[Any], **options: Any) -> Trainer:
@@ -139,6 +152,9 @@ def quiet_lightning() -> Iterator[None]:
     """Leave out Lightning's banners, and advice that does not apply here."""
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
+    if not cluster.is_torchrun():
+        # Lightning takes SLURM's task number for its rank, and would log nothing, but each task is a run of its own.
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
     with warnings.catch_warnings():
         _ignore_advice()
         try:

@@ -1,7 +1,21 @@
 """What happens to a cloud before a model sees it, shared by training and inference."""
 
-from pointurrl.transforms.augmentation import Augmentation, augment
-from pointurrl.transforms.pose import UpAxis
-from pointurrl.transforms.preprocessing import Frame, Preprocessing
+from typing import TYPE_CHECKING
 
+from pointurrl.lazy import export_lazily
+
+# Pictures need frames and axes, but no torch.
+_MODULES = {
+    "augmentation": ("Augmentation", "augment"),
+    "frame": ("Frame",),
+    "pose": ("UpAxis",),
+    "preprocessing": ("Preprocessing",),
+}
+__getattr__ = export_lazily(__name__, _MODULES)
 __all__ = ["Augmentation", "Frame", "Preprocessing", "UpAxis", "augment"]
+
+if TYPE_CHECKING:
+    from pointurrl.transforms.augmentation import Augmentation, augment
+    from pointurrl.transforms.frame import Frame
+    from pointurrl.transforms.pose import UpAxis
+    from pointurrl.transforms.preprocessing import Preprocessing

@@ -1,7 +1,7 @@
 """From a cloud of any size and frame to the points that a model takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, get_args
 
@@ -11,11 +11,15 @@ from torch import Tensor
 
 from pointurrl import ops
 from pointurrl.errors import InputError, require, require_choice, require_positive
-from pointurrl.io.meshes import ORDERING_DIRECTION
+from pointurrl.io.cloud import Units
+from pointurrl.io.columns import Columns, check_columns
+from pointurrl.io.strays import distances_from, find_object_strays, find_scene_strays
+from pointurrl.io.surface import ORDERING_DIRECTION
+from pointurrl.transforms.frame import Frame
 from pointurrl.transforms.pose import TO_Y_UP, UpAxis, principal_axes
 
-# Rows worked on at once, so that a large cloud's intermediate values stay in the CPU's cache.
-_BLOCK = 2**14
+# Up to this many points, argsort is quick enough.
+_SMALL_CLOUD = 2**14
 # FPS chooses among at most this many times the points it keeps: Point-MAE's 1,024 of 8,192.
 _FPS_CANDIDATES = 8
 # In training, FPS keeps this many times too many and chance drops the excess: Point-MAE's 1,200 for 1,024.
@@ -23,37 +27,18 @@ _FPS_SURPLUS = 1200 / 1024
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The map between an input's coordinates and the model's, in float64."""
-
-    center: np.ndarray
-    scale: float
-    rotation: np.ndarray
-    """(3, 3), a right-hand factor"""
-
-    def to_model(self, cloud: np.ndarray) -> np.ndarray:
-        """Points (N, 3), or (N, 6) with colours from 0 to 255 or from 0 to 1, which become -0.5 to 0.5."""
-        xyz = (cloud[:, :3] - self.center) @ (self.rotation / self.scale)
-        if cloud.shape[1] == 3:
-            return xyz
-        colors = cloud[:, 3:]
-        return np.hstack([xyz, colors / (255 if colors.max() > 1 else 1) - 0.5])
-
-    def to_input(self, xyz: np.ndarray) -> np.ndarray:
-        return xyz @ (self.rotation.T * self.scale) + self.center
-
-
-@dataclass(frozen=True)
 class Preprocessing:
     """A model's preprocessing. Its checkpoint stores the one that it was trained with.
 
-    The steps are `frame`, then `draw` on the host, then `thin` on the device.
+    The steps are `fit_frame`, then `draw` on the host, then `thin` on the device.
 
     Args:
         normalize: Move the mean point to the origin and the farthest to distance 1.
         sampling: How a larger cloud is reduced: "random" keeps its density, "fps" evens it out.
         up_axis: Of the inputs. They are turned so that it becomes y. "any" turns each onto its principal axes.
         block_size: Makes the inputs scenes, seen in columns this many metres wide. Scenes keep their scale.
+        unit: In metres, that of the training scenes, if they declared one. Files that declare another are converted.
+        columns: Those that were chosen in the training tables.
     """
 
     num_points: int = 1024
@@ -61,15 +46,36 @@ class Preprocessing:
     sampling: Literal["random", "fps"] = "random"
     up_axis: UpAxis = "y"
     block_size: float | None = None
+    unit: float | None = None
+    columns: Columns | None = None
 
     def __post_init__(self) -> None:
         require_positive(num_points=self.num_points, block_size=1 if self.block_size is None else self.block_size)
         require_choice("sampling", self.sampling, ("random", "fps"))
         require_choice("up_axis", self.up_axis, get_args(UpAxis))
         require(self.up_axis != "any" or self.block_size is None, "up_axis", "any", "x, y or z for scenes")
+        object.__setattr__(self, "columns", check_columns(self.columns))
+
+    def fit_frame(self, cloud: np.ndarray, name: str, units: Units | None = None) -> tuple[Frame, np.ndarray | None]:
+        """Find the frame of a finite cloud (N, 3 + colours), and its few far points, which have no say in it.
+
+        Returns:
+            The frame, and a mask (N,) of those stray points, or None where there are none.
+        """
+        factors = np.ones(3) if units is None else np.divide(units, self.unit or units[0])
+        if (factors != 1).any():
+            cloud = np.hstack([cloud[:, :3] * factors, cloud[:, 3:]])
+        if len(cloud) == 0:
+            is_stray = None
+        elif self.block_size is None:
+            is_stray = find_object_strays(cloud[:, :3])
+        else:
+            is_stray = find_scene_strays(cloud[:, :3], "xyz".index(self.up_axis), self.block_size)
+        frame = self.frame(cloud if is_stray is None else cloud[~is_stray], name)
+        return replace(frame, center=frame.center / factors, unit_factors=factors), is_stray
 
     def frame(self, cloud: np.ndarray, name: str) -> Frame:
-        """The frame of a whole cloud (N, 3 + colours) of finite points, which errors call `name`."""
+        """The frame of a cloud (N, 3 + colours) of finite points without strays, which errors call `name`."""
         xyz, colors = cloud[:, :3], cloud[:, 3:]
         if colors.size and (colors.min() < 0 or colors.max() > 255):
             raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
@@ -83,8 +89,7 @@ class Preprocessing:
         if not self.normalize:
             return Frame(np.zeros(3), 1.0, rotation)
         center = xyz.mean(axis=0, dtype=np.float64)
-        blocks = (xyz[start : start + _BLOCK] - center for start in range(0, len(xyz), _BLOCK))
-        return Frame(center, max(np.einsum("ij,ij->i", block, block).max() for block in blocks) ** 0.5, rotation)
+        return Frame(center, distances_from(center, xyz).max(), rotation)
 
     def candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
         """Those points of an input (N, 3 + colours) that `sample` could take, in the model's frame."""
@@ -132,7 +137,7 @@ def even_sample(xyz: np.ndarray, count: int, rotation: np.ndarray = TO_Y_UP["y"]
     It is a fair sample that no order, scale or offset changes, and it begins with an outermost point for FPS.
     """
     along, ranks = xyz @ (rotation @ ORDERING_DIRECTION), np.arange(count) * len(xyz) // count
-    if len(xyz) <= _BLOCK:
+    if len(xyz) <= _SMALL_CLOUD:
         return along.argsort()[ranks]
     # Sorting is several times faster than argsort, so each row's number rides in the low bits of its value.
     keys, row_bits = (along - along.min()).view(np.int64), (1 << len(xyz).bit_length()) - 1

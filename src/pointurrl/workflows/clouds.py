@@ -13,14 +13,17 @@ from pointurrl.checkpoints.loading import as_model, source_files
 from pointurrl.errors import InputError, require
 from pointurrl.io import write_points
 from pointurrl.io.cloud import COLORS
-from pointurrl.io.outputs import check_output, identities
-from pointurrl.io.points import Sources
-from pointurrl.io.writers import CLOUD_SUFFIXES, LAS_SUFFIXES
+from pointurrl.io.columns import Columns
+from pointurrl.io.las import LAS_SUFFIXES
+from pointurrl.io.listing import Sources
+from pointurrl.io.outputs import check_output, has_content, identities
+from pointurrl.io.points import list_parts
+from pointurrl.io.writers import CLOUD_SUFFIXES
 from pointurrl.models import Completer, PointModel, Pretrainer
 from pointurrl.models.inputs import Placed
 from pointurrl.plots.colors import GIVEN, PREDICTED
 from pointurrl.transforms import UpAxis
-from pointurrl.workflows.stream import Outcome, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, place_each
 
 
 def plan_outputs(
@@ -28,10 +31,15 @@ def plan_outputs(
 ) -> dict[Path, Path]:
     """Where each file's result goes: to `output` if that has a suffix, and else into that folder, in the same tree.
 
+    Files whose result exists come first. If it turns out to be another's, nothing has then been written yet.
+
     Args:
         keeps_las: The result of a LAS file can be a copy of it.
     """
-    output, inputs = Path(output).expanduser(), identities([*files, *source_files(model)])
+    output, inputs = (
+        Path(output).expanduser(),
+        identities([*(part for path in files for part in list_parts(path)), *source_files(model)]),
+    )
     is_las = {path: keeps_las and path.suffix.lower() in LAS_SUFFIXES for path in files}
     if output.suffix[1:2].isalpha() and not output.is_dir():
         if len(files) > 1:
@@ -49,7 +57,7 @@ def plan_outputs(
             uses[str(planned[path]).lower()] += 1
     return {
         path: check_output(name, CLOUD_SUFFIXES + LAS_SUFFIXES * is_las[path], inputs, overwrite)
-        for path, name in planned.items()
+        for path, name in sorted(planned.items(), key=lambda pair: overwrite or not has_content(pair[1]))
     }
 
 
@@ -60,10 +68,11 @@ def _write_each(
     task: type[PointModel],
     make: Callable[[Any, Placed], Any],
     up: UpAxis | None,
+    columns: Columns | None,
     device: str | None,
     overwrite: bool,
 ) -> Outcome:
-    files, outcome = list_inputs(sources, output), Outcome()
+    files = list_inputs(sources, output, columns, outcome := Outcome())
     planned, network = plan_outputs(files, output, model, overwrite), as_model(model, device)
     if not isinstance(network, task):
         experiment = "complete_folder" if task is Completer else "pretrain_folder"
@@ -71,12 +80,11 @@ def _write_each(
             f"The model is a {type(network).__name__}, and this needs a {task.__name__}. "
             f"Train one with: pointurrl-train experiment={experiment} data.root=FOLDER"
         )
-    checks = [network.check_partial] if isinstance(network, Completer) else []
-    for cloud, placed in readable(network, files, up, outcome, "Predicting", *checks):
+    for cloud, placed in place_each(network, list(planned), up, columns, outcome, "Predicting"):
         result = make(network, placed)
         colors = np.where(result.is_predicted[:, None], PREDICTED, GIVEN)
         fields = dict(zip(COLORS, colors.T, strict=True)) | {"predicted": result.is_predicted.astype(np.uint8)}
-        write_points(planned[cloud.path], result.points, fields)
+        write_points(planned[cloud.path], result.points, fields, overwrite=overwrite)
         outcome.written.append(planned[cloud.path])
     return outcome
 
@@ -89,6 +97,7 @@ def reconstruct(
     mask_ratio: float = 0.6,
     seed: int = 0,
     up: UpAxis | None = None,
+    columns: Columns | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Outcome:
@@ -98,7 +107,7 @@ def reconstruct(
     def make(network: Pretrainer, placed: Placed) -> Any:
         return network.reconstruct(placed, mask_ratio, seed=seed)
 
-    return _write_each(sources, model, output, Pretrainer, make, up, device, overwrite)
+    return _write_each(sources, model, output, Pretrainer, make, up, columns, device, overwrite)
 
 
 def complete(
@@ -108,6 +117,7 @@ def complete(
     *,
     num_points: int | None = None,
     up: UpAxis | None = None,
+    columns: Columns | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Outcome:
@@ -116,4 +126,4 @@ def complete(
     def make(network: Completer, placed: Placed) -> Any:
         return network.completions(placed, num_points)[0]
 
-    return _write_each(sources, model, output, Completer, make, up, device, overwrite)
+    return _write_each(sources, model, output, Completer, make, up, columns, device, overwrite)

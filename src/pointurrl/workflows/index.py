@@ -2,29 +2,33 @@
 
 import hashlib
 import json
+import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from pointurrl.checkpoints.loading import BUNDLED, as_model, source_files
-from pointurrl.errors import InputError, reading, require_positive
-from pointurrl.io.outputs import MARK, check_output, writing
-from pointurrl.io.points import Sources
+from pointurrl.errors import InputError, require_positive
+from pointurrl.io import PassedOver, PointCloud, read_points
+from pointurrl.io.columns import Columns, check_columns
+from pointurrl.io.digests import digest_file
+from pointurrl.io.listing import Sources
+from pointurrl.io.outputs import check_output, has_content, reporting_write_errors
+from pointurrl.io.points import check_unguessed, is_table
+from pointurrl.io.progress import show_progress
 from pointurrl.models import PointModel
 from pointurrl.models.base import EmbedPrecision
 from pointurrl.models.inputs import Inputs, Placed, is_single
 from pointurrl.transforms import UpAxis
 from pointurrl.transforms.pose import axis_turns, check_same_poses
+from pointurrl.workflows.index_file import Index, locate_file
 from pointurrl.workflows.outlines import outline, same_surface
-from pointurrl.workflows.stream import Outcome, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, place_each
 
-FORMAT_VERSION = 1
-"""Of embedding files"""
 # The nearest embeddings, whose outlines are compared with the query.
 _CANDIDATES = 64
 
@@ -37,42 +41,12 @@ class Match(NamedTuple):
     """Whether the query fits the file's points as another sample of them would"""
 
 
-@dataclass(frozen=True)
-class Index:
-    embeddings: np.ndarray = field(repr=False)
-    """(B, D), float32"""
-    outlines: np.ndarray = field(repr=False)
-    """(B, 256, 3), float16: a few points of each file, in the model's frame"""
-    paths: Sequence[str] = field(repr=False)
-    model: str
-    """Where the model was loaded from; empty for one that was given as an object"""
-    fingerprint: str
-    """Of its encoder and preprocessing"""
-    up: UpAxis
-    failures: Mapping[Path, str] = field(default_factory=dict)
-    """Why a file has no embedding. It is not stored"""
-
-    @classmethod
-    def read(cls, path: str | Path) -> "Index":
-        path = Path(path).expanduser()
-        if not path.is_file():
-            raise InputError(f"There is no index {path}. Make one with: pointurrl embed FOLDER --output {path}")
-        with reading(path, "embeddings"), np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as stored:
-            if "format_version" not in stored or "embeddings" not in stored:
-                raise InputError(f"{path} is not an index of embeddings. Make one with pointurrl embed.")
-            if (version := int(stored["format_version"])) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."
-                )
-            described: list[Any] = [str(stored[key]) for key in ("model", "fingerprint", "up")]
-            return cls(stored["embeddings"], stored["outlines"], stored["paths"].tolist(), *described)
-
-
 def _fingerprint(model: PointModel) -> str:
     """The same for two models if they embed alike."""
     # Stored indexes hold it, so no key may join these. The weights tell the kinds of positions apart.
     settings = {key: value for key, value in model.encoder.settings.items() if key != "positions"}
-    shape = [asdict(model.preprocessing) | {"up_axis": None}, settings | {"drop_path": None}]
+    steps = {key: getattr(model.preprocessing, key) for key in ("num_points", "normalize", "sampling", "block_size")}
+    shape = [steps | {"up_axis": None}, settings | {"drop_path": None}]
     digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode())
     for _, tensor in sorted(model.encoder.state_dict().items()):
         digest.update(tensor.cpu().numpy().tobytes())
@@ -84,45 +58,129 @@ def _mapped(file: IO[bytes], dtype: type) -> np.ndarray:
     return np.asarray(np.memmap(file, dtype, "c"))
 
 
+def _load_model_of(index: Index, model: PointModel | str | Path | None, device: str | None, remedy: str) -> PointModel:
+    """Load the model that made an index, from `model` or from where the index says, and refuse any other."""
+    if model is None and not index.model:
+        raise InputError("The index does not say where its model is. Give it with --model.")
+    try:
+        network = as_model(index.model if model is None else model, device)
+    except InputError as error:
+        if model is not None:
+            raise
+        raise InputError(
+            f"The index was made with {index.model}, which does not open. Give it with --model."
+        ) from error
+    if _fingerprint(network) != index.fingerprint:
+        raise InputError(
+            f"The index was made with another model than this one (then at {index.model or 'no path'}). "
+            f"Give that with --model, or {remedy}."
+        )
+    return network
+
+
+def _digest(path: Path, columns: Columns | None) -> str:
+    """Give all that a file's embedding depends on, within one index. It is empty for a file that does not open."""
+    try:
+        return f"{digest_file(path)} {','.join(map(str, columns if columns and is_table(path) else ()))}".strip()
+    except OSError:
+        return ""
+
+
+def _select_changed(files: Sequence[Path], index: Index, columns: Columns | None, outcome: Outcome) -> list[Path]:
+    """List the files that the index lacks, or has with other content. The rest count as done."""
+    known, changed = dict(zip(index.locations, index.digests, strict=True)), []
+    for path in show_progress(files, "Comparing", "file"):
+        if (digest := known.get(locate_file(path))) and path.is_file() and digest == _digest(path, columns):
+            outcome.done.append(path)
+            outcome.passed_over.files[path] = "that the index has already"
+        else:
+            changed.append(path)
+    return changed
+
+
 def embed(
     sources: Sources,
-    model: PointModel | str | Path = BUNDLED,
+    model: PointModel | str | Path | None = None,
     output: str | Path | None = None,
     *,
     up: UpAxis | None = None,
+    columns: Columns | None = None,
     device: str | None = None,
     batch_size: int = 32,
     precision: EmbedPrecision = "auto",
     overwrite: bool = False,
 ) -> Index:
-    """Embed files and the files in folders. With `output`, the index is also written to that .npz file."""
-    files, outcome = list_inputs(sources, output), Outcome()
-    path = None if output is None else check_output(output, (".npz",), [*files, *source_files(model)], overwrite)
-    network = as_model(model, device)
-    with ExitStack() as stack:
-        partial = stack.enter_context(writing(path)) if path else None
-        # The results wait on disk, so that memory does not grow with their number.
-        vectors, outlines = (stack.enter_context(tempfile.TemporaryFile(dir=path and path.parent)) for _ in range(2))
+    """Embed files and the files in folders, and write the index to any `output`, an .npz file.
 
-        def inputs() -> Iterator[Placed]:
-            for _, placed in readable(network, files, up, outcome, "Embedding"):
-                outlines.write(outline(placed).tobytes())
-                yield placed
+    An index that is there already keeps its files, and gets the new and changed ones. With `overwrite` it starts anew.
 
-        for batch in network.embed_batches(inputs(), batch_size=batch_size, precision=precision):
+    Args:
+        model, up: By default those of that index, and else the bundled model with its own up axis.
+    """
+    columns, outcome = check_columns(columns), Outcome()
+    listed = list_inputs(sources, output, columns, outcome)
+    files = list({locate_file(path): path for path in listed}.values())
+    outcome.passed_over.files |= dict.fromkeys(set(listed) - set(files), "named twice")
+    used = [] if model is None else source_files(model)
+    path = None if output is None else check_output(output, (".npz",), [*files, *used], overwrite)
+    if path is None or overwrite or not has_content(path):
+        earlier, network = None, as_model(model := BUNDLED if model is None else model, device)
+    else:
+        outcome.passed_over.files.pop(path, None)
+        earlier = Index.read(path, to_extend=True)
+        network = _load_model_of(earlier, model, device, f"choose another output than {path}, or add --overwrite")
+        if (up := up or earlier.up) != earlier.up:
+            raise InputError(f"{path} has the up axis {earlier.up!r}, not {up!r}. Choose another, or add --overwrite.")
+        files = _select_changed(files, earlier, columns, outcome)
+    settings: dict[str, Any] = {
+        "model": "" if isinstance(model, PointModel | None) else str(next(iter(used), model)),
+        "fingerprint": _fingerprint(network),
+        "up": up or network.preprocessing.up_axis,
+        "columns": columns,
+    }
+
+    def check(cloud: PointCloud) -> None:
+        check_unguessed(cloud, earlier.columns if earlier else None, "the index was made")
+
+    stream = (placed for _, placed in place_each(network, files, up, columns, outcome, "Embedding", check))
+    first = len(outcome.done)
+    arrays = _embed_to_disk(network, stream, path, batch_size, precision)
+    if added := outcome.done[first:]:
+        described = list(map(str, added)), list(map(locate_file, added)), [_digest(one, columns) for one in added]
+        index = Index(*arrays, *described, **settings)
+        if path is not None:
+            # Read again, since another command may have added to it meanwhile.
+            if not overwrite and has_content(path):
+                latest = Index.read(path, to_extend=True)
+                _load_model_of(latest, network, None, f"choose another output than {path}")
+                index = latest.extend(index)
+            index.write(path)
+    else:
+        assert earlier is not None
+        index = earlier
+    return replace(index, failures=outcome.failures, passed_over=outcome.passed_over, num_embedded=len(added))
+
+
+def _embed_to_disk(
+    model: PointModel, inputs: Iterator[Placed], output: Path | None, batch_size: int, precision: EmbedPrecision
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the embeddings and outlines of `inputs`. They wait beside `output`, so that memory does not grow."""
+    with reporting_write_errors(output or Path(tempfile.gettempdir(), "embeddings")) as folder:
+        vectors, outlines = (tempfile.TemporaryFile(dir=folder) for _ in range(2))  # noqa: SIM115
+
+    def note_outlines() -> Iterator[Placed]:
+        for placed in inputs:
+            outlines.write(outline(placed).tobytes())
+            yield placed
+
+    with vectors, outlines:
+        count = 0
+        for batch in model.embed_batches(note_outlines(), batch_size=batch_size, precision=precision):
             vectors.write(batch.tobytes())
-        described: dict[str, Any] = {
-            "embeddings": _mapped(vectors, np.float32).reshape(len(outcome.done), -1),
-            "outlines": _mapped(outlines, np.float16).reshape(len(outcome.done), -1, 3),
-            "paths": list(map(str, outcome.done)),
-            "model": "" if isinstance(model, PointModel) else str(next(iter(source_files(model)), model)),
-            "fingerprint": _fingerprint(network),
-            "up": up or network.preprocessing.up_axis,
-        }
-        if partial:
-            with partial.open("wb") as file:
-                np.savez(file, **{MARK: True}, format_version=FORMAT_VERSION, **described)
-    return Index(**described, failures=outcome.failures)
+            count += len(batch)
+        if count == 0:
+            return np.empty(0), np.empty(0)
+        return _mapped(vectors, np.float32).reshape(count, -1), _mapped(outlines, np.float16).reshape(count, -1, 3)
 
 
 def search(
@@ -132,34 +190,39 @@ def search(
     *,
     top: int = 5,
     up: UpAxis | None = None,
+    columns: Columns | None = None,
     device: str | None = None,
+    passed_over: PassedOver | None = None,
 ) -> list[Match] | list[list[Match]]:
-    """The `top` files most like a file or cloud, the best first; for several queries, a list of those.
+    """Find the `top` files most like a file or cloud, the best first; for several queries, a list of those.
 
     They are ranked by the cosine of the embeddings, but one that has the query's own surface comes first.
-    The model and the up axis are by default those of the index. With "any", each file meets the query's best turn.
+    The model and the up axis are by default those of the index. With "any", each file is scored against the query's
+    24 rotations, and keeps its best score.
+
+    Args:
+        passed_over: Gets the count of the queries' points that were left out.
     """
     require_positive(top=top)
     stored = index if isinstance(index, Index) else Index.read(index)
     check_same_poses(up or stored.up, stored.up, "The index was made", "embed")
-    if model is None and not stored.model:
-        raise InputError("The index does not say where its model is. Give it with --model.")
-    try:
-        network = as_model(stored.model if model is None else model, device)
-    except InputError as error:
-        if model is not None:
-            raise
-        raise InputError(
-            f"The index was made with {stored.model}, which does not open. Give it with --model."
-        ) from error
-    if _fingerprint(network) != stored.fingerprint:
-        raise InputError(
-            f"The index was made with another model than this one (then at {stored.model or 'no path'}). "
-            "Give that with --model, or embed the files again."
-        )
+    network, passed_over = _load_model_of(stored, model, device, "embed the files again"), passed_over or PassedOver()
+
+    def read(item: Any) -> Any:
+        if isinstance(item, str | os.PathLike):
+            item = read_points(item, columns=columns)
+        elif columns is not None:
+            raise InputError("columns are those of a file. Give an array with x, y and z first, and leave them out.")
+        if isinstance(item, PointCloud):
+            check_unguessed(item, stored.columns, "the index was made")
+            passed_over.count_points(item.dropped)
+        return item
+
+    queries: Any = [query] if is_single(query) else query
     lengths, results = np.sqrt(np.einsum("ij,ij->i", stored.embeddings, stored.embeddings)), []
     turns = axis_turns() if stored.up == "any" else np.eye(3)[None]
-    for placed in network.place_all(query, up or stored.up):
+    for placed in network.place_all(map(read, queries), up or stored.up):
+        passed_over.count_points(placed.count_strays())
         frame = placed.frame
         vectors = network.embed(replace(placed, frame=replace(frame, rotation=frame.rotation @ one)) for one in turns)
         by_turn = stored.embeddings @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T

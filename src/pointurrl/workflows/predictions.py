@@ -7,17 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from pointurrl.checkpoints.loading import as_model, source_files
-from pointurrl.errors import InputError
-from pointurrl.io import PointCloud, write_csv, write_points
+from pointurrl.errors import InputError, require
+from pointurrl.io import PointCloud, write_points
 from pointurrl.io.cloud import COLORS
-from pointurrl.io.outputs import PREDICTIONS_HEADER, check_output, writing
-from pointurrl.io.points import Sources
-from pointurrl.io.writers import LAS_SUFFIXES, write_labelled_las
+from pointurrl.io.columns import Columns
+from pointurrl.io.las import LAS_SUFFIXES, write_labelled_las
+from pointurrl.io.listing import Sources
+from pointurrl.io.outputs import check_output, writing
+from pointurrl.io.points import NOT_FINITE
+from pointurrl.io.results import PREDICTIONS_HEADER
+from pointurrl.io.text import stream_csv
 from pointurrl.models import Classifier, PartSegmenter, PointModel, SemanticSegmenter
 from pointurrl.plots.colors import label_colors
 from pointurrl.transforms import UpAxis
 from pointurrl.workflows.clouds import plan_outputs
-from pointurrl.workflows.stream import Outcome, list_inputs, readable
+from pointurrl.workflows.stream import Outcome, list_inputs, place_each
 
 
 def predict(
@@ -27,8 +31,9 @@ def predict(
     *,
     category: str | int | None = None,
     up: UpAxis | None = None,
+    columns: Columns | None = None,
     device: str | None = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     overwrite: bool = False,
 ) -> Outcome:
     """Write a classifier's CSV table, or for a segmenter each file's points with the field `label`.
@@ -36,24 +41,29 @@ def predict(
     Args:
         output: For a segmenter, a file or a folder.
         category: Of the objects, for a `PartSegmenter`.
+        batch_size: For a classifier; by default 32.
     """
-    files, outcome, network = list_inputs(sources, output), Outcome(), as_model(model, device)
+    files, network = list_inputs(sources, output, columns, outcome := Outcome()), as_model(model, device)
     if category is not None and not isinstance(network, PartSegmenter):
         raise InputError(
             f"A category is for a PartSegmenter, and the model is a {type(network).__name__}. Leave it out."
         )
-    inputs = readable(network, files, up, outcome, "Predicting")
     if isinstance(network, Classifier):
         path = check_output(output, (".csv",), [*files, *source_files(model)], overwrite)
-        batches = network.predict_proba_batches((placed for _, placed in inputs), batch_size=batch_size)
-        with writing(path) as partial:
-            write_csv(partial, _table(network.label_names, chain.from_iterable(batches), outcome))
+        inputs = (placed for _, placed in place_each(network, files, up, columns, outcome, "Predicting"))
+        batches = network.predict_proba_batches(inputs, batch_size=32 if batch_size is None else batch_size)
+        with writing(path, overwrite) as partial:
+            stream_csv(partial, _table(network.label_names, chain.from_iterable(batches), outcome))
         outcome.written.append(path)
     elif isinstance(network, PartSegmenter | SemanticSegmenter):
+        require(
+            batch_size is None, "batch_size", batch_size, "left out for a segmenter, which takes one file at a time"
+        )
         given = [network.category_index(category)] if isinstance(network, PartSegmenter) else []
         planned = plan_outputs(files, output, model, overwrite, keeps_las=True)
-        for cloud, placed in inputs:
-            _write_labels(planned[cloud.path], cloud, np.asarray(network.predict(placed, *given)), network.label_names)
+        for cloud, placed in place_each(network, list(planned), up, columns, outcome, "Predicting"):
+            labels = np.asarray(network.predict(placed, *given))
+            _write_labels(planned[cloud.path], cloud, labels, network.label_names, overwrite)
             outcome.written.append(planned[cloud.path])
     else:
         raise InputError(
@@ -70,11 +80,19 @@ def _table(names: Sequence[str], probabilities: Iterator[np.ndarray], outcome: O
         yield [str(outcome.done[index]), names[int(row.argmax())], max(rounded), *rounded]
 
 
-def _write_labels(path: Path, cloud: PointCloud, labels: np.ndarray, names: Sequence[str]) -> None:
+def _write_labels(path: Path, cloud: PointCloud, labels: np.ndarray, names: Sequence[str], overwrite: bool) -> None:
+    """Write all the finite points of a file. Those that were left out of the input get the label -1."""
     # Classes that were numbers in the training files, such as LAS codes, are those numbers again.
-    values = np.array(list(map(int, names)) if all(map(str.isdecimal, names)) else range(len(names)), dtype=np.int32)
+    codes = list(map(int, names)) if all(map(str.isdecimal, names)) else list(range(len(names)))
+    values = np.array([*codes, -1], dtype=np.int32)
+    if cloud.whole is not None:
+        for_all = np.full(len(cloud.whole), -1)
+        for_all[cloud.rows] = labels
+        is_finite = np.isfinite(cloud.whole.xyz).all(axis=1)
+        cloud, labels = cloud.whole.without(~is_finite, NOT_FINITE), for_all[is_finite]
     if path.suffix.lower() in LAS_SUFFIXES:
-        return write_labelled_las(path, cloud.path, values[labels])
+        with writing(path, overwrite) as partial:
+            return write_labelled_las(partial, cloud.path, values[labels], compress=path.suffix.lower() == ".laz")
     colors = label_colors(labels) if cloud.colors is None else cloud.colors
     fields = dict(zip(COLORS, colors.T, strict=True)) | {"label": values[labels]}
-    write_points(path, cloud.xyz, fields, dict(zip(values.tolist(), names, strict=True)))
+    write_points(path, cloud.xyz, fields, dict(zip(codes, names, strict=True)), overwrite=overwrite)

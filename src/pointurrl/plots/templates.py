@@ -1,0 +1,5 @@
+"""The HTML templates beside this file. Whatever goes into them is escaped."""
+
+from jinja2 import Environment, PackageLoader
+
+TEMPLATES = Environment(loader=PackageLoader("pointurrl.plots", ""), autoescape=True)

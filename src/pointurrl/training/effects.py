@@ -1,0 +1,57 @@
+"""A setting that the user typed takes effect, or it is refused."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pointurrl.data import PointDataModule
+from pointurrl.errors import InputError
+from pointurrl.models import PointModel, Pretrainer
+
+# What scoring a stored model reads.
+_SCORING = re.compile(
+    r"seed|output_dir|votes|mask_ratios|probe\.c|fewshot\.\w+|encoder\.(num_patches|patch_size)"
+    r"|model\.(eval_mask_ratio|rounds|pooling)|data\.(?!augmentation|on_device|balance|val_fraction|label_fraction|"
+    r"labels_per_class)\w+|trainer\.(accelerator|deterministic|enable_progress_bar|limit_test_batches|profiler|benchmark)"
+)
+
+
+def _refuse(key: str, value: object, reason: str) -> InputError:
+    return InputError(f"{key}={value} would have no effect: {reason}. Leave it out.")
+
+
+def check_training_effects(
+    typed: Mapping[str, Any], config: Mapping[str, Any], model: PointModel, data: PointDataModule
+) -> None:
+    """Refuse those of the `typed` settings that this model, on this data, would not read."""
+    unread = {f"data.{key}": reason for key, reason in data.list_unused_settings().items()}
+    if not isinstance(model, Pretrainer):
+        unread |= dict.fromkeys(("mask", "probe"), "only pretraining has masks and a probe")
+    elif not data.class_names:
+        unread["probe"] = "the probe needs classes, and this data has none"
+    if isinstance(model, Pretrainer) and model.moco is None and "cells" not in config:
+        contrastive = ("model.temperature", "model.momentum", "model.projection_width")
+        unread |= dict.fromkeys(contrastive, "there is no contrastive loss at model.contrastive_weight=0")
+    for key, value in typed.items():
+        section, _, name = key.partition(".")
+        if (reason := unread.get(key) or unread.get(section)) and (key, value) != ("probe.every_n_epochs", 0):
+            raise _refuse(key, value, reason)
+        if section == "encoder" and (actual := model.encoder.settings.get(name, value)) != value:
+            source = "the data (data.color)" if name == "num_features" else f"pretrained={config['pretrained']}"
+            raise _refuse(key, value, f"it is {actual}, as {'the task' if name == 'class_token' else source} decides")
+
+
+def check_scoring_effects(
+    typed: Mapping[str, Any], config: Mapping[str, Any], model: PointModel, data: PointDataModule
+) -> None:
+    """Refuse those of the `typed` settings that only training reads."""
+    unread = {f"data.{key}": reason for key, reason in data.list_unused_settings().items()}
+    has_probe = isinstance(model, Pretrainer) and bool(data.class_names)
+    # Votes are augmented as in training, and the probe is fitted on the training split.
+    further = ["data.augmentation"] * bool(config["votes"])
+    further += ["data.label_fraction", "data.labels_per_class", "data.val_fraction", "data.balance"] * has_probe
+    unread |= {} if has_probe else {"probe.c": "only a pretrained encoder, on data with classes, has a probe"}
+    for key, value in typed.items():
+        is_so = (key, str(value).partition("-")[0]) in (("trainer.precision", "32"), ("trainer.devices", "1"))
+        if key in unread or not (_SCORING.fullmatch(key) or key in further or is_so):
+            raise _refuse(key, value, unread.get(key, "scoring does not read it, only training does"))

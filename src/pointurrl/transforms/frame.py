@@ -1,0 +1,28 @@
+"""The way from an input's coordinates to a model's, and back."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The map between an input's coordinates and the model's, in float64."""
+
+    center: np.ndarray
+    scale: float
+    rotation: np.ndarray
+    """(3, 3), a right-hand factor"""
+    unit_factors: np.ndarray = field(default_factory=lambda: np.ones(3))
+    """(3,): what brings each of the input's axes to one unit, as for heights in feet over metres"""
+
+    def to_model(self, cloud: np.ndarray) -> np.ndarray:
+        """Map points (N, 3), or (N, 6) with colours from 0 to 255 or from 0 to 1, which become -0.5 to 0.5."""
+        xyz = (cloud[:, :3] - self.center) @ (self.unit_factors[:, None] * self.rotation / self.scale)
+        if cloud.shape[1] == 3:
+            return xyz
+        colors = cloud[:, 3:]
+        return np.hstack([xyz, colors / (255 if colors.max() > 1 else 1) - 0.5])
+
+    def to_input(self, xyz: np.ndarray) -> np.ndarray:
+        return xyz @ (self.rotation.T * self.scale / self.unit_factors) + self.center
