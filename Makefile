@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark gpu install
+.PHONY: demo test test-slow test-lowest lint benchmark gpu install
 
 demo: install
 	$(BIN)/pointurrl-train experiment=demo
@@ -14,6 +14,14 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# On the lowest versions that pyproject.toml allows, in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	sed -nE '/^(dependencies|las|pcd|e57|onnx|hub|slurm) =|^    "/p' pyproject.toml | grep -oE '[a-z0-9_-]+(\[[a-z]+\])?>=[0-9.]+' \
+		| grep -vE '^setuptools>' | sed -E 's/\[.*\]//; s/>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[dev]"
+	.venv-lowest/bin/pytest -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Score a model's embeddings of ModelNet40, with its shapes upright and in other poses."""
+"""Score a model's embeddings of ModelNet40, with its shapes upright, with stray points, and in other poses."""
 
 import argparse
 
@@ -11,11 +11,30 @@ import pointurrl
 from pointurrl.data import ModelNetDataModule
 from pointurrl.models.probe import probe_accuracy
 
-POSES = {  # How each shape is turned, and the up axis that the model is told.
-    "Upright": (lambda rng: Rotation.identity(), "y"),
-    "All tilted alike": (lambda rng: Rotation.from_euler("xz", [50, 30], degrees=True), "y"),
-    "Each its own way": (lambda rng: Rotation.from_quat(rng.normal(size=4)), "y"),
-    "Each its own way, up=any": (lambda rng: Rotation.from_quat(rng.normal(size=4)), "any"),
+
+def rotate(xyz, rng):
+    return xyz @ Rotation.from_quat(rng.normal(size=4)).as_matrix()
+
+
+def add_strays(xyz, rng):
+    """Five points at 2 to 4 radii from the centre."""
+    return np.vstack([xyz, Rotation.random(5, rng).apply([1, 0, 0]) * rng.uniform(2, 4, (5, 1))])
+
+
+def keep(xyz, rng):
+    return xyz
+
+
+def tilt(xyz, rng):
+    return xyz @ Rotation.from_euler("xz", [50, 30], degrees=True).as_matrix()
+
+
+POSES = {  # What is done to each training shape and to each test shape, and the up axis that the model is told.
+    "Upright": (keep, keep, "y"),
+    "Five stray points in each test shape": (keep, add_strays, "y"),
+    "All tilted alike": (tilt, tilt, "y"),
+    "Each its own way": (rotate, rotate, "y"),
+    "Each its own way, up=any": (rotate, rotate, "any"),
 }
 
 
@@ -29,10 +48,10 @@ def main():
     splits = data.splits["train"], data.splits["test"]
     train_labels, test_labels = (torch.from_numpy(split.labels) for split in splits)
     print("| Shapes | Linear probe | Nearest neighbour |\n|---|---|---|")
-    for name, (rotation, up) in POSES.items():
+    for name, (*changes, up) in POSES.items():
         rng, features = np.random.default_rng(0), []
-        for split in splits:
-            clouds = (split.store[index].points @ rotation(rng).as_matrix() for index in split.indices)
+        for split, change in zip(splits, changes, strict=True):
+            clouds = (change(split.store[index].points, rng) for index in split.indices)
             features.append(torch.from_numpy(model.embed(clouds, up=up)))
         train, test = features
         nearest = train_labels[(F.normalize(test) @ F.normalize(train).T).argmax(dim=1)]

@@ -48,7 +48,7 @@ EXPERIMENTS = {
     "ablate_pretraining": (
         layouts.modelnet_hdf5,
         [],
-        [*PRETRAINING, "patch_chamfer_l2_mask40", "patch_chamfer_l2_mask90"],
+        [*PRETRAINING, "test/patch_chamfer_l2_mask40", "test/patch_chamfer_l2_mask90"],
     ),
     "ablate_mask": (layouts.shapenet55, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),
     "ablate_components": (layouts.shapenet_meshes, ["finetune_data.root=modelnet"], [*PRETRAINING, *ACCURACY]),

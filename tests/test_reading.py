@@ -113,6 +113,9 @@ TEXTS = {
     "tabs between groups": [f"{row}\t255\t0\t0" for row in lines(" ")],
     "minus signs": [row.replace("-", "\N{MINUS SIGN}") for row in lines()],
     "aligned": lines("", form="{:>12}"),
+    "totals": ["name,x,y,z", *lines(before="P{},"), "Total,1,2,3"],
+    "fenced": ["```", *lines(), "```"],
+    "full-width digits": [lines()[0].translate({ord(c): ord(c) + 0xFEE0 for c in "0123456789."}), *lines()[1:]],
     "non-finite": [*lines()[:3], "nan,1,2", "1,inf,2", "1,,2", *lines()[3:]],
 }
 
@@ -131,6 +134,7 @@ def test_text_as_people_save_it(name, ending):
         (["1,234;0.5;2.5", *lines(";")], "decimal mark is unclear"),
         ([*lines(), "1.5,2"], "line 41, has 2 values"),
         ([*lines(), "1.5,2,3 m"], "line 41, has '3 m'"),
+        (["about 1.5,2,3", *lines()], "line 1, has 'about 1.5'"),
         (["50", *lines(" ")], "cut off"),
         (["a,b,c,d", *lines(order=(0, 0, 1, 2))], "no x, y, z coordinates"),
         (["id lon lat alt", *lines(" ", before="7 ")], "no x, y, z coordinates"),

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from io import TextIOWrapper
 
 from pointurrl.errors import InputError
 from pointurrl.training import NOT_SCORES
@@ -24,6 +25,8 @@ def import_quickly(module: str) -> None:
 def short_errors() -> Iterator[None]:
     """End the command without a traceback where the user can fix the cause."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may have letters that the terminal lacks.
     try:
         yield
     except InputError as error:

@@ -123,7 +123,7 @@ def _sample_triple(values: Sequence[np.ndarray], positions: Sequence[int]) -> np
 
 def _are_normals(values: Sequence[np.ndarray], positions: Sequence[int]) -> bool:
     triple = _sample_triple(values, positions)
-    return triple is not None and triple.size > 0 and bool((abs(np.square(triple).sum(axis=0) - 1) < 0.02).all())
+    return triple is not None and triple.size > 0 and np.mean(abs(np.square(triple).sum(axis=0) - 1) < 0.02) > 0.9
 
 
 def _are_colors(values: Sequence[np.ndarray], positions: Sequence[int]) -> bool:

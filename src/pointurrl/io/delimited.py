@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+import numpy as np
+
 from pointurrl.errors import InputError
 from pointurrl.io.cloud import COLORS, LABEL_FIELDS, NORMALS, XYZ, PointCloud, check_count, field_name, find_axes
 from pointurrl.io.columns import HOW_TO_NAME, Columns, from_table, locate_columns
@@ -22,6 +24,7 @@ _NOT_COORDINATES = frozenset(
     {*COLORS, *NORMALS, *LABEL_FIELDS, "id", "index", "intensity", "time", "timestamp"}
     | {"lon", "long", "longitude", "lat", "latitude", "range", "azimuth", "theta", "phi", "row"}
 )
+_TOTALS = ("total", "totals", "total:", "grand total", "sum", "mean", "average")
 # The values of COLMAP's points3D.txt before each point's track, whose length varies.
 _COLMAP = ("id", *XYZ, *COLORS, "error")
 
@@ -107,7 +110,21 @@ def _find_header(path: Path, above: list[str], layout: Layout, has_choice: bool)
                     "Give each column one name; with decimal commas, separate the columns by semicolons. "
                     f"Or name the coordinates, {HOW_TO_NAME}."
                 )
-    return [], len(above)
+    start = len(above)
+    while start and _is_spoiled_row(above[start - 1], layout):
+        start -= 1
+    return [], start
+
+
+def _is_spoiled_row(line: str, layout: Layout) -> bool:
+    """Tell a first row with a missing or mistyped number from a title, so that it is reported and not skipped."""
+    cells = split_cells(line, layout.separator)
+    if len(cells) != len(layout.numeric) or line.lstrip().startswith(("# ", "//", "%")):
+        return False
+    numbers = [cell for cell, is_numeric in zip(cells, layout.numeric, strict=True) if is_numeric]
+    is_numbering = [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells)))))
+    has_digits = [bool(re.search(r"\d", cell)) for cell in numbers if not is_missing(cell)]
+    return len(has_digits) >= 2 and all(has_digits) and any(map(is_number, numbers)) and not is_numbering
 
 
 def _find_table(path: Path, file: TextIO, has_choice: bool) -> _Table:
@@ -121,7 +138,11 @@ def _find_table(path: Path, file: TextIO, has_choice: bool) -> _Table:
     if found is None:
         if any("\0" in line for line in head):
             raise InputError(f"{path} is not UTF-8 text, but UTF-16 or binary. Save it as UTF-8.")
-        raise InputError(f"{path} has no points: no line has three numbers. Give rows of x, y and z.")
+        example = "".join([f", such as {line.strip()[:60]!r}" for line in head[:8] if line.strip(BLANK)][-1:])
+        raise InputError(
+            f"{path} has no points: its lines{example}, lack three plain numbers. "
+            "Give rows of x, y and z, without units, brackets or thousands separators."
+        )
     start, layout = found
     is_colmap = path.name.lower() == "points3d.txt" or any("POINT3D_ID, X, Y, Z" in line for line in head[:start])
     if is_colmap and layout.separator is None and len(layout.numeric) >= len(_COLMAP):
@@ -159,6 +180,8 @@ def read_delimited(path: Path, columns: Columns | None = None) -> PointCloud:
         values = read_rows(path, lines, _settle_types(table, axes), table.start + 1, counts if is_pts else None)
     check_count(path, sum(counts), len(values[0]))
     cloud = from_table(path, values, header, columns, is_pts)
+    if values[0].dtype.kind == "U":
+        cloud = cloud.without(np.isin(np.char.lower(values[0]), _TOTALS), "from a spreadsheet's row of totals")
     return replace(cloud, units=parse_header_units(above, cloud.columns)) if header else cloud
 
 

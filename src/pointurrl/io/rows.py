@@ -14,7 +14,7 @@ from pointurrl.errors import InputError
 from pointurrl.io.cloud import check_count
 from pointurrl.io.values import is_missing, parse_number, unify_column
 
-BLANK = " \t\r\n,;|\"'\x1a\0"
+BLANK = " \t\r\n,;|\"'`\x1a\0"
 """What an empty row, or the padding after the last, is made of"""
 COMMENTS = ("#", "//", "%")
 GROUPED = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[,.]\d{3}")

@@ -1,5 +1,6 @@
 """What a cell of a table holds: a number, a word, or nothing."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,8 @@ def is_missing(cell: str) -> bool:
 def parse_number(cell: str) -> float | None:
     """Read a number with a decimal point or a decimal comma. Give None for anything else."""
     try:
-        return None if "_" in cell else float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        plain = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+        return None if "_" in plain else float(plain.replace(",", "."))
     except ValueError:
         return None
 
