@@ -6,7 +6,10 @@ defaults:
   - data: synthetic
   - trainer: default
   - logger: csv
-  - recipe: paper
+  - finetune_data: null # The second stage of an ablation.
+  - model@finetune_model: null
+  - recipe: paper # After the groups that read it: Hydra resolves this list from its end.
+  - augmentation: null
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: default
@@ -14,6 +17,7 @@ defaults:
 seed: 0
 output_dir: null # By default runs/<experiment>/<date and time>.
 pretrained: null # A checkpoint to take the encoder and its size from; default, for the bundled one; auto, for that if it fits.
+imports: [] # Your modules, where pretrained= holds classes of theirs that this config does not name.
 resume: null # A run folder to go on with.
 save_every_minutes: 10 # Also within an epoch.
 allow_changed_data: false # Resume although the training data is no longer the same.
@@ -23,14 +27,12 @@ votes: 0 # For a classifier, also report test/voted_accuracy over this many augm
 mask_ratios: [] # In pretraining, also report the patch Chamfer at these ratios: [0.9] gives test/patch_chamfer_l2_mask90.
 score_untrained: false # Also test the model before training, as untrained/...
 
-encoder:
-  positions: ${recipe.positions} # mlp or fourier
-
 probe: # Pretraining on data with labels.
   c: 0.01
   every_n_epochs: null # By default four times in a run; 0 for only the final probe.
   max_samples: 2000 # Of the probe during training. The final one uses all.
 
+objective: {} # Further objectives of a pretraining, each with a _target_. +objective=NAME adds one from a file.
 callbacks: {} # Further Lightning callbacks, each with a _target_.
 
 hydra:

@@ -105,5 +105,5 @@ class Witness(Callback):
         self.ratios.append(model.mask_ratio)
 
     def on_train_end(self, trainer, model):
-        notes = {"ratios": self.ratios, "queue": model.moco.queue.tolist()}
+        notes = {"ratios": self.ratios, "queue": model.objectives["contrastive"].queue.tolist()}
         Path(f"rank{trainer.global_rank}.json").write_text(json.dumps(notes))

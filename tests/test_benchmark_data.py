@@ -79,7 +79,7 @@ def test_s3dis_layouts_give_the_same_room(tmp_path, layout):
     assert_close(batch["all_points"][0], torch.from_numpy(expected[order]))
     assert batch["all_point_labels"][0].tolist() == labels[order].tolist()
     assert len(data.splits["train"]) == 3 * 600 // 100
-    assert data.point_class_counts() == [600] * 3 + [0] * 10
+    assert data.point_class_counts == [600] * 3 + [0] * 10
 
 
 def test_training_blocks_are_centred_columns_of_training_rooms(tmp_path):
@@ -104,7 +104,7 @@ def test_training_blocks_are_centred_columns_of_training_rooms(tmp_path):
 )
 def test_areas_and_rooms_are_held_out_by_name(tmp_path, options, expected):
     splits = ready(S3DISDataModule(layouts.s3dis_arrays(tmp_path / "data"), **options)).splits
-    rooms = {split: set(splits[split].rooms) for split in splits if split != "train"}
+    rooms = {split: set(splits[split].indices) for split in splits if split != "train"}
     assert {split: len(found) for split, found in rooms.items()} == expected
     assert sorted([*set(splits["train"].room_of_block), *rooms["test"], *rooms.get("val", ())]) == [0, 1, 2, 3]
 

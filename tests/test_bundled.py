@@ -19,7 +19,8 @@ from pointurrl.checkpoints import locate
 from pointurrl.data import ModelNetDataModule
 from pointurrl.data.assemblies import generate_assembly
 from pointurrl.models.probe import probe_accuracy
-from pointurrl.transforms import Preprocessing, augment
+from pointurrl.transforms import Preprocessing
+from pointurrl.transforms.augmentation import NAMED, augment
 
 FROZEN = ["model.freeze_encoder=true", "data.num_points=64", "trainer.max_epochs=1", "trainer.accelerator=cpu"]
 
@@ -151,7 +152,7 @@ def test_parts_of_objects_and_scenes_need_a_real_up_axis(words):
 
 def test_tumbling_is_a_stretch_and_an_even_rotation():
     points = torch.cat([torch.zeros(1, 3), torch.eye(3)]).expand(4000, -1, -1)
-    edges = augment(points, "tumble").diff(dim=1).cumsum(dim=1)
+    edges = augment({"points": points}, NAMED["tumble"])["points"].diff(dim=1).cumsum(dim=1)
     assert 2 / 3 - 1e-5 < edges.norm(dim=2).min() < edges.norm(dim=2).max() < 3 / 2 + 1e-5
     rotations = torch.nn.functional.normalize(edges, dim=2)
     assert_close(rotations.det(), torch.ones(4000))

@@ -14,7 +14,7 @@ from wandb_files import read_wandb
 
 import pointurrl
 from pointurrl import InputError
-from pointurrl.training.experiments import run_experiment
+from pointurrl.training.stages import run_experiment
 from pointurrl.training.sweep import sweep
 
 TWO_RANKS = [*PRETRAIN, "data.num_test=7", "data.batch_size=5", "trainer.max_epochs=2"]
@@ -27,7 +27,7 @@ def assert_ranks_agreed(folder):
     assert first == second
     assert len(set(first["ratios"])) > 2
     # Eight steps with five keys from each rank, in a queue of half the 48 shapes.
-    assert torch.load(f"{folder}/last.ckpt")["state_dict"]["moco.queue_position"] == 8 * 10 % 24
+    assert torch.load(f"{folder}/last.ckpt")["state_dict"]["objectives.contrastive.queue_position"] == 8 * 10 % 24
     scores, alone = json.loads(Path(folder, "metrics.json").read_text()), pointurrl.evaluate(folder).metrics
     assert {key: scores[key] for key in alone} == pytest.approx(alone, rel=1e-5)
     assert scores["test/num_samples"] == 7

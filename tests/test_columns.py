@@ -85,6 +85,36 @@ def test_three_columns_are_the_axes_unless_their_names_say_otherwise():
     refused(table("xyz xyz", header="x y z x y z"), "--columns")
 
 
+@pytest.mark.parametrize("header", ["Range_m Azimuth_deg Elevation_deg", "r az el", "lat_deg lon_deg alt", "x y speed"])
+def test_three_columns_of_something_else_are_refused(header):
+    refused(table("xyz", header=header), "--columns")
+
+
+@pytest.mark.parametrize("title", ["Scan of the bridge", "# exported by MyScanner v2", "# Leica RTC360 raw export"])
+def test_a_title_with_as_many_words_as_columns_is_no_header(title):
+    np.testing.assert_array_equal(read_points(table("xyz intensity", header=title)).xyz, XYZ)
+
+
+def test_unusual_names_of_the_axes_and_rs_row_numbers():
+    np.testing.assert_array_equal(read_points(table("xyz", header="Z_world Y_world X_world")).xyz, XYZ[:, ::-1])
+    Path("r.csv").write_text('"","V1","V2","V3"\n' + "".join(f'"{n}",{x},{y},{z}\n' for n, (x, y, z) in enumerate(XYZ)))
+    np.testing.assert_array_equal(read_points("r.csv").xyz, XYZ)
+
+
+def test_images_poses_and_grids_are_no_clouds():
+    np.save("depth.npy", RNG.random((64, 48)))
+    np.savetxt("pose.txt", np.vstack([RNG.random((3, 4)), [0, 0, 0, 1]]))
+    np.savetxt("heights.asc", RNG.random((20, 5)), header="ncols 5\nnrows 20", comments="")
+    for name, cause in {"depth.npy": "--columns", "pose.txt": "--columns", "heights.asc": "ESRI grid"}.items():
+        refused(name, cause)
+
+
+@pytest.mark.parametrize("value", [-9999, 3.4028235e38])
+def test_values_that_mean_no_data_are_dropped(value):
+    np.savetxt("a.xyz", np.vstack([XYZ, XYZ[:50] * [1, 1, 0] + [0, 0, value]]))
+    assert (len(found := read_points("a.xyz")), found.dropped) == (SIZE, {"with a value that means no data": 50})
+
+
 def test_columns_go_by_name_and_a_fourth_holds_the_labels():
     found = read_points(table("label xyz", header="Catégorie a B c"), columns=("c", "b", 2, "catégorie"))
     np.testing.assert_array_equal(np.column_stack([found.xyz, found.labels]), np.c_[XYZ[:, ::-1], PARTS["label"]])

@@ -149,7 +149,7 @@ def test_no_file_of_the_users_is_overwritten(classifier, segmenter, capsys):
         (["embed", scan, "--model", model, "-o", "index.txt"], "ends in .npz"),
         (["embed", scan, "--model", model, "-o", "table.csv/index.npz"], "Cannot write"),
         (["embed", scan, "--model", model, "-o", "a.npz", "--device", "abacus"], "device abacus"),
-        (["reconstruct", scan, "--model", model, "-o", "a.ply"], "needs a Pretrainer"),
+        (["reconstruct", scan, "--model", model, "-o", "a.ply"], "has no reconstruct"),
     ]:
         assert run_main(*words) == 2
         assert message in capsys.readouterr().err

@@ -108,7 +108,7 @@ def test_new_points_lie_on_the_surface():
 def test_the_scores_are_pointrs(monkeypatch):
     """Worked out again with SciPy, from the completions that scoring made."""
     data, model, calls = ready(small_data(num_test=17, batch_size=17)), Completer(ENCODER, num_queries=6), []
-    model.adopt(data)
+    model.use_data(data.describe())
     monkeypatch.setattr(completer, "completion_scores", lambda *pair: calls.append(pair) or completion_scores(*pair))
     (scores,) = bare_trainer().test(model, data, verbose=False)
     expected = np.zeros((8, 3, 17, 3))

@@ -15,7 +15,8 @@ from pointurrl import InputError, Pretrainer
 from pointurrl.data import ModelNetDataModule, ShapeNet55DataModule, cache, modelnet, shapes, surfaces
 from pointurrl.data.assemblies import generate_assembly
 from pointurrl.data.cache import Cloud, Source, cached
-from pointurrl.transforms import Preprocessing, augment
+from pointurrl.transforms import Preprocessing
+from pointurrl.transforms.augmentation import NAMED, augment
 
 
 @pytest.fixture(autouse=True)
@@ -219,7 +220,9 @@ def test_fps_sampling_evens_out_the_density():
 
 @pytest.mark.parametrize(("kind", "scales", "shift"), [("stretch", (2 / 3, 1.5), 0.2), ("scale", (0.8, 1.25), 0.1)])
 def test_augmentation_ranges(kind, scales, shift):
-    origin, corner = augment(torch.tensor([[0.0, 0, 0, 7], [1, 1, 1, 7]]).expand(3000, 2, 4), kind).unbind(1)
+    origin, corner = augment({"points": torch.tensor([[0.0, 0, 0, 7], [1, 1, 1, 7]]).expand(3000, 2, 4)}, NAMED[kind])[
+        "points"
+    ].unbind(1)
     scale = (corner - origin)[:, :3]
     assert (scale.min(), scale.max()) == pytest.approx(scales, abs=0.01)
     assert origin[:, :3].abs().max() == pytest.approx(shift, abs=0.01)

@@ -10,7 +10,7 @@ from support import REPOSITORY, SMALL, command, run_main, shape
 
 import pointurrl
 from pointurrl.cli.main import _parser
-from pointurrl.training.config import as_words, composed, parse, value_of
+from pointurrl.training.settings.composing import compose_config, get_value, parse
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 DATASETS = {
@@ -40,7 +40,7 @@ def test_links_lead_somewhere_and_commands_use_real_keys(page):
             assert _parser().parse_args(words)
         else:
             overrides = parse([word for word in words if word != "-m"], sweep=True)
-            assert composed(as_words(override for override in overrides if not override.is_sweep_override()))
+            assert compose_config([override for override in overrides if not override.is_sweep_override()])
 
 
 @pytest.mark.slow
@@ -56,7 +56,7 @@ def run_example(program, *words):
     elif words[0].startswith("resume="):
         pointurrl.train(*words)
     elif not any("slurm" in word for word in words):  # tests/test_clusters.py runs its local counterpart.
-        shutil.rmtree(value_of("output_dir", parse(set(words) - {"-m"}, sweep=True)) or "none", ignore_errors=True)
+        shutil.rmtree(get_value("output_dir", parse(set(words) - {"-m"}, sweep=True)) or "none", ignore_errors=True)
         given = [word for word in words if not word.startswith(("trainer.max_epochs", "data.test", "data.batch_size"))]
         given = [word.replace("seed=0,1,2", "seed=0") for word in given] + SMALL
         given += ["data.num_train=48", "data.num_test=16"] if "experiment=pretrain_default" in words else []

@@ -15,7 +15,8 @@ from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError, plots
-from pointurrl.training import config, read_history, summarize
+from pointurrl.training import read_history, summarize
+from pointurrl.training.settings import composing
 from pointurrl.training.sweep import sweep
 
 GENERATED = ["data.num_train=48", "data.num_test=16"]
@@ -60,7 +61,7 @@ def pretrained(tmp_path_factory):
     return pointurrl.train(*PRETRAIN, f"output_dir={tmp_path_factory.mktemp('pretrained')}")
 
 
-@pytest.mark.parametrize("name", config.options("experiment"))
+@pytest.mark.parametrize("name", composing.list_options("experiment"))
 def test_every_experiment_trains_and_is_rescored_alike(name, pretrained):
     layout, words, headlines = EXPERIMENTS[name]
     layouts.modelnet_hdf5(Path("modelnet"))
@@ -212,7 +213,7 @@ def test_a_checkpoint_does_not_choose_what_evaluate_imports(pretrained):
     stored = torch.load(pretrained.checkpoint)
     stored["config"]["data"]["_target_"] = "this.Zen"
     torch.save(stored, "theirs.ckpt")
-    with pytest.raises(InputError, match="not built in"):
+    with pytest.raises(InputError, match="not built in and has not been imported"):
         pointurrl.evaluate("theirs.ckpt")
 
 

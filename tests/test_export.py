@@ -27,7 +27,7 @@ def test_onnx_matches_pytorch_at_any_batch_size_and_point_count(stored, task):
         inputs = {"points": torch.randn(batch, size, 3) / 3}
         inputs |= {"categories": torch.arange(batch)} if task == "part_segmenter" else {}
         with torch.no_grad():
-            expected = model.exported_outputs(*inputs.values())
+            expected = model.compute_exported_outputs(*inputs.values())
         found = session.run(list(expected), {name: value.numpy() for name, value in inputs.items()})
         assert_close(list(map(torch.from_numpy, found)), list(expected.values()), atol=1e-4, rtol=1e-4)
     metadata = session.get_modelmeta().custom_metadata_map
@@ -48,7 +48,9 @@ def test_safetensors_hold_the_whole_model_and_nothing_of_its_training(stored, ta
         model.preprocessing,
         model.class_names,
     )
-    kept = {name: tensor for name, tensor in model.state_dict().items() if not name.startswith("moco.")}
+    kept = {
+        name: tensor for name, tensor in model.state_dict().items() if not name.startswith("objectives.contrastive.")
+    }
     assert_close(again.state_dict(), kept, atol=0, rtol=0)
     assert load_file("model.safetensors").keys() == kept.keys()
 
@@ -56,7 +58,7 @@ def test_safetensors_hold_the_whole_model_and_nothing_of_its_training(stored, ta
 def test_a_cut_off_foreign_or_later_export_is_refused(stored):
     whole = pointurrl.export(stored("classifier"), "whole.safetensors").read_bytes()
     Path("cut.safetensors").write_bytes(whole[:-100])
-    Path("later.safetensors").write_bytes(whole.replace(b'version\\": 2', b'version\\": 9'))
+    Path("later.safetensors").write_bytes(whole.replace(b'version\\": 3', b'version\\": 9'))
     save_file({"weight": torch.zeros(1)}, "foreign.safetensors")
     for name, cause in {"cut": "cannot be read", "later": "has format 9", "foreign": "holds another library's"}.items():
         with pytest.raises(InputError, match=rf"^{name}\.safetensors {cause}[^\n]*$"):

@@ -31,7 +31,7 @@ def test_each_layout_gives_the_classes_and_a_stratified_split(layout, tested):
 def test_training_and_inference_see_the_same_points_of_a_file():
     data = folder(scans.objects(Path("scans")), up_axis="z")
     model = pointurrl.Pretrainer({"width": 16, "depth": 1, "heads": 2, "num_patches": 8})
-    model.adopt(data)
+    model.use_data(data.describe())
     seen = model.preprocess(Path("scans", name) for name in data.split["test"])
     np.testing.assert_allclose(next(iter(data.test_dataloader()))["points"], seen, atol=1e-5)
 
@@ -97,7 +97,7 @@ def test_point_labels_come_from_a_field_or_a_side_file():
     for cloud in map(data.splits["train"].store.__getitem__, range(5)):
         assert cloud.points[cloud.point_labels == 1, 1].mean() > cloud.points[cloud.point_labels == 0, 1].mean()
     layouts.write(root / "classes.txt", "\n".join("ab") + "\nleg\nc\nd\ne\ntop\n")
-    assert np.flatnonzero(folder(root, labels="points").point_class_counts()).tolist() == [2, 6]
+    assert np.flatnonzero(folder(root, labels="points").point_class_counts).tolist() == [2, 6]
     layouts.write(root / "table1.labels", "2\n6\n")
     (root / "table3.labels").unlink()
     with pytest.raises(InputError, match=r"(?s)2 labels for the 300 points.*table3\.xyz has no labels"):

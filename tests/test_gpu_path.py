@@ -41,12 +41,12 @@ def test_a_step_never_waits_for_its_device(task, monkeypatch):
     train, meta = data.splits["train"], torch.device("meta")
     data._resident = Resident(train.store, train.indices, train.labels, meta)
     model = task(ENCODER).to(meta)
-    model.adopt(data)
+    model.use_data(data.describe())
     with StaysOnDevice():
         batch = data.finish_batch({"positions": torch.arange(8, device=meta)}, random=True)
         model.training_step(batch, 0).backward()
         if task is Pretrainer:
-            model.moco.follow(model.encoder)
+            model.objectives["contrastive"].after_optimizer_step(model.encoder)
         with pytest.raises(RuntimeError, match="meta"):
             batch["points"].sum().item()
     assert model.encoder.position[0].weight.grad is not None
@@ -56,7 +56,7 @@ def test_resident_batches_are_random_points_of_their_own_clouds(device):
     data = ready(small_data())
     train = data.splits["train"]
     train.store.sizes[0] = 40  # Fewer than a batch takes.
-    batch = Resident(train.store, train.indices, train.labels, torch.device(device)).draw(
+    batch = Resident(train.store, train.indices, train.labels, torch.device(device)).sample_batch(
         torch.tensor([0, 5, 5], device=device), data.preprocessing
     )
     assert not torch.equal(batch["points"][1], batch["points"][2])
@@ -72,14 +72,14 @@ def test_replayed_steps_have_the_plain_steps_losses_and_gradients(device):
     plain = Pretrainer(ENCODER, queue_size=32).to(device)
     model, recorded = deepcopy(plain), []
     record = None if device == "cuda" else lambda work: recorded.append(work) or work
-    replayer = Replayer(model.losses, [one for one in model.parameters() if one.requires_grad], record)
+    replayer = Replayer(model.compute_losses, [one for one in model.parameters() if one.requires_grad], record)
     for step, num_hidden in enumerate([5, 9, 5, 5, 9, 5]):
         points, results = torch.randn(4, 64, 3, device=device), []
-        for network, losses in [(plain, plain.losses), (model, replayer)]:
+        for network, losses in [(plain, plain.compute_losses), (model, replayer)]:
             torch.manual_seed(step)
             outputs = losses(points, num_hidden)
             (outputs["loss"] / 2).backward()  # Gradients gather over the steps, as in accumulation.
-            network.moco.enqueue(outputs["keys"])
+            network.objectives["contrastive"].enqueue(outputs["contrastive/keys"])
             results.append((outputs, [one.grad for one in network.parameters()], network.state_dict()))
         assert_close(*results, atol=1e-4, rtol=1e-3)
     assert len(replayer.replays) == 2
@@ -92,7 +92,9 @@ def test_all_mask_ratios_share_a_few_compiled_graphs():
     compile_blocks(model := deepcopy(plain), backend=counter, fullgraph=True)
     points = torch.randn(3, 64, 3)
     for num_hidden in range(25, 64):
-        losses = [torch.manual_seed(0) and network.losses(points, num_hidden)["loss"] for network in (plain, model)]
+        losses = [
+            torch.manual_seed(0) and network.compute_losses(points, num_hidden)["loss"] for network in (plain, model)
+        ]
         assert_close(*losses)
     assert 0 < counter.frame_count <= 10
 
@@ -111,7 +113,7 @@ def test_a_compiled_step_has_the_plain_steps_loss_and_gradients():
     compile_blocks(compiled := deepcopy(plain))
     for model in (plain, compiled):
         torch.manual_seed(0)
-        (loss := model.losses(points, 9)["loss"]).backward()
+        (loss := model.compute_losses(points, 9)["loss"]).backward()
         results.append((loss, [parameter.grad for parameter in model.parameters()]))
     assert_close(*results, atol=1e-4, rtol=1e-3)
     assert pointurrl.train(*PRETRAIN, "compile=true").metrics["test/patch_chamfer_l2"] < 1

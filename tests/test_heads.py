@@ -13,6 +13,7 @@ from pointurrl.data.shapes import PART_NAMES
 from pointurrl.models import segmenter
 from pointurrl.models.metrics import ClassMean, ClassScores, shape_iou
 from pointurrl.nn import SegmentationHead, heads
+from pointurrl.rebuilding import describe
 
 PARTS = [len(parts) for parts in PART_NAMES.values()]
 HEADS = {
@@ -116,7 +117,7 @@ def test_a_head_learns_with_a_bare_trainer_and_loads_from_its_path(trained):
     assert trainer.callback_metrics["train/accuracy"] > 3 / model.num_classes
     trainer.save_checkpoint("model.ckpt")
     loaded = pointurrl.load("model.ckpt")
-    assert (type(loaded), loaded.class_names, loaded.hparams) == (type(model), model.class_names, model.hparams)
+    assert (type(loaded), loaded.class_names, describe(loaded)) == (type(model), model.class_names, describe(model))
     np.testing.assert_array_equal(predict(loaded, shape(5)), predict(model, shape(5)))
 
 

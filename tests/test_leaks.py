@@ -18,7 +18,7 @@ from pointurrl.data import FolderDataModule
 from pointurrl.io import write_points
 from pointurrl.io.digests import digest_ends
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some files in")
+pytestmark = pytest.mark.filterwarnings("ignore:Some files in", "ignore:.*hold predictions")
 CLASSIFY = ("experiment=classify_folder", *SMALL)
 
 
@@ -60,6 +60,16 @@ def test_a_test_file_with_a_copy_among_the_training_files_is_not_scored():
         assert len(folder(root, labels="classes").split["test"]) == 6
 
 
+def test_a_copy_with_rounded_coordinates_or_in_another_mesh_format_is_known():
+    for number in range(6):
+        scans.save(f"d/train/{number}.npy", shape(number))
+        scans.save_box(f"d/train/box{number}.obj", (1, 2.123456789, 3 + number))
+    np.savetxt(scans.save("d/test/a.xyz", shape(0)), shape(0)[::-1], "%.3f")
+    scans.save_box("d/test/b.stl", (1, 2.123456789, 3)), scans.save_box("d/test/c.stl", (1, 2.2, 3))
+    scans.save("d/test/d.npy", shape(0) + np.random.default_rng(0).normal(0, 0.02, (500, 3)))
+    assert folder("d").split["test"] == ["test/c.stl", "test/d.npy"]
+
+
 def test_one_classs_test_folder_is_not_the_test_split():
     scans.save(scans.objects(Path("scans")) / "bowl/test/try.ply", shape(1))
     with pytest.raises(InputError, match=r"try\.ply is in a test folder, but .*airplane has none"):
@@ -68,8 +78,8 @@ def test_one_classs_test_folder_is_not_the_test_split():
 
 def as_format_2(run, root):
     checkpoint = torch.load(run.checkpoint)
-    del checkpoint["pointurrl"]["trained_on"]
-    checkpoint["pointurrl"]["format_version"] = 2
+    del checkpoint["pointurrl"]["trained_on"], checkpoint["pointurrl"]["encoder"]
+    checkpoint["pointurrl"] |= {"format_version": 2, "task": "Classifier"}
     checkpoint["split"]["digests"] = {name: digest_ends(root / name) for name in checkpoint["split"]["digests"]}
     torch.save(checkpoint, "old.ckpt")
     return "old.ckpt"
@@ -143,8 +153,10 @@ def test_a_predicted_las_file_keeps_its_truth_unless_the_field_is_named(stored):
     assert folder("out", labels="points").point_class_names == ("100", "200")
     for path in Path("out").iterdir():
         scan = laspy.read(path)
+        scan.header.generating_software = "an editor"
         scan.label = np.arange(500) % 2
         scan.write(path)
+    assert folder("out", labels="points").point_class_names == ("100", "200")
     assert folder("out", labels="points", label_field="label").point_class_names == ("0", "1")
 
 
@@ -171,7 +183,7 @@ def test_labels_that_mean_none_are_no_classes(ignored, classes):
     for number in range(3):
         scans.save(f"d/{number}.las", shape(number), labels=np.resize([0, 1, 2, 255], 500))
     data = folder("d", labels="points", ignore_labels=ignored)
-    assert (data.point_class_names, set(data.point_class_counts())) == (classes, {250})
+    assert (data.point_class_names, set(data.point_class_counts)) == (classes, {250})
 
 
 def test_an_ignored_class_leaves_the_list_of_names_and_case_makes_no_class():
@@ -180,8 +192,8 @@ def test_an_ignored_class_leaves_the_list_of_names_and_case_makes_no_class():
     layouts.write(Path("d/classes.txt"), "void\nleg\ntop\n")
     data = folder("d", labels="points", ignore_labels=["void"])
     again = folder("d", labels="points", ignore_labels=[0], classes=data.point_class_names)
-    assert (data.point_class_names, data.point_class_counts()) == (("leg", "top"), [250, 500])
-    assert again.point_class_counts() == [250, 500]
+    assert (data.point_class_names, data.point_class_counts) == (("leg", "top"), [250, 500])
+    assert again.point_class_counts == [250, 500]
     Path("d/classes.txt").unlink()
     layouts.write(Path("d/0.labels"), "Leg\nleg\n" * 250)
     with pytest.raises(InputError, match="Leg and leg, which differ only in their case"):

@@ -21,7 +21,7 @@ from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError
-from pointurrl.nn import MoCo
+from pointurrl.objectives import MomentumContrast
 
 GENERATED = ["data=synthetic", *SMALL, "data.num_train=48", "data.num_test=8", "trainer.max_epochs=3"]
 LOGGED = ["trainer.log_every_n_steps=2", "trainer.limit_test_batches=0"]
@@ -158,7 +158,9 @@ def test_out_of_memory_names_the_batch_size_and_accumulation():
 
 def test_accumulation_keeps_the_schedule_and_the_momentum(monkeypatch):
     updates, rates = [], []
-    monkeypatch.setattr(MoCo, "follow", lambda moco, encoder: updates[-1].append(moco.momentum))
+    monkeypatch.setattr(
+        MomentumContrast, "after_optimizer_step", lambda moco, encoder: updates[-1].append(moco.momentum)
+    )
     for words in ([], ["data.batch_size=4", "trainer.accumulate_grad_batches=2"]):
         updates.append([])
         rates.append(pointurrl.training.read_history(pointurrl.train(*LONG, *words).folder)["lr"])

@@ -1,18 +1,17 @@
 from copy import deepcopy
 
-import numpy as np
 import pytest
 import torch
-import yaml
 from scipy import stats
-from support import ENCODER, REPOSITORY
+from support import ENCODER
 from torch import nn
 from torch.testing import assert_close
 
 from pointurrl import InputError, PointEncoder, Pretrainer
-from pointurrl.nn import Masking, MoCo, PatchEmbedder, embedder
+from pointurrl.nn import Masking, PatchEmbedder, embedder
 from pointurrl.nn.masking import hidden_count
 from pointurrl.nn.transformer import Block, Transformer
+from pointurrl.training.settings.requests import load_settings
 
 
 def count_parameters(module):
@@ -90,9 +89,11 @@ def test_sizes_are_the_published_ones():
     assert count_parameters(model.encoder.embedder) == 494_464
     assert count_parameters(model.encoder) == 21_825_024
     assert count_parameters(model.encoder) + count_parameters(model.decoder) == 29_006_432
-    assert count_parameters(model.moco.head) == 459_776
-    base, tiny = (yaml.safe_load((REPOSITORY / f"conf/encoder/{name}.yaml").read_text()) for name in ("base", "tiny"))
-    assert PointEncoder(**base).settings == PointEncoder().settings
+    assert count_parameters(model.objectives["contrastive"].head) == 459_776
+    base, tiny = (
+        load_settings(["experiment=pretrain_synthetic", f"encoder={name}"])["encoder"] for name in ("base", "tiny")
+    )
+    assert Pretrainer(base).encoder.arguments == PointEncoder().arguments
     assert sum(value.numel() for value in Pretrainer(tiny).parameters() if value.requires_grad) <= 2_000_000
 
 
@@ -103,7 +104,7 @@ def test_a_small_cloud_is_padded_with_a_warning():
 
 def test_added_features_start_without_effect():
     encoder, points = PointEncoder(**ENCODER).eval(), torch.randn(2, 64, 6)
-    assert_close(encoder.adapted(16, 0.1, num_features=3).eval()(points), encoder(points[..., :3]))
+    assert_close(encoder.copy_with(num_features=3).eval()(points), encoder(points[..., :3]))
 
 
 @pytest.mark.parametrize(
@@ -139,48 +140,3 @@ def test_each_cloud_has_its_own_mask(pattern):
 def test_impossible_masking_is_refused(wrong):
     with pytest.raises(InputError, match=f"^{next(iter(wrong))} must"):
         Masking(**wrong)
-
-
-def test_the_queue_wraps_round():
-    moco = MoCo(PointEncoder(**ENCODER), projection_width=1, queue_size=16)
-    for keys in torch.arange(22.0)[:, None].split(6):
-        moco.enqueue(keys)
-    assert moco.queue[:, 0].tolist() == [*range(16, 22), *range(6, 16)]
-    moco.enqueue(torch.arange(100.0, 120)[:, None])
-    assert sorted(moco.queue[:, 0].tolist()) == list(range(104, 120))
-
-
-def test_the_key_encoder_starts_as_a_copy_and_follows():
-    encoder = PointEncoder(**ENCODER)
-    moco = MoCo(encoder, momentum=0.9)
-    assert_close(moco.key_encoder.state_dict(), encoder.state_dict(), atol=0, rtol=0)
-    assert_close(moco.key_head.state_dict(), moco.head.state_dict(), atol=0, rtol=0)
-    with torch.no_grad():
-        for parameter in [*encoder.parameters(), *moco.head.parameters()]:
-            parameter += 1
-    moco.follow(encoder)
-    for key, query in [(moco.key_encoder, encoder), (moco.key_head, moco.head)]:
-        assert_close(list(key.parameters()), [parameter - 0.9 for parameter in query.parameters()])
-        assert not any(parameter.requires_grad for parameter in key.parameters())
-
-
-def test_infonce_is_equation_7():
-    encoder = PointEncoder(**ENCODER)
-    moco, encoding = MoCo(encoder, 8, queue_size=5, temperature=0.5), encoder(torch.randn(3, 64, 3))
-    keys = nn.functional.normalize(torch.randn(3, 8))
-    queries = nn.functional.normalize(moco.head(encoding.tokens.mean(1))).detach().numpy()
-    positive, negative = np.exp((queries * keys.numpy()).sum(1) / 0.5), np.exp(queries @ moco.queue.numpy().T / 0.5)
-    loss, accuracy = moco(encoding, keys)
-    assert loss.item() == pytest.approx(-np.log(positive / (positive + negative.sum(1))).mean(), rel=1e-5)
-    assert accuracy.item() == pytest.approx((positive > negative.max(1)).mean())
-
-
-def test_a_key_does_not_depend_on_its_batch():
-    encoder = PointEncoder(**ENCODER, drop_path=0)
-    moco, points = MoCo(encoder), torch.randn(4, 64, 3)
-    for _ in range(3):
-        moco.keys(encoder.patchify(torch.randn(4, 64, 3)))
-    batches = [encoder.patchify(batch) for batch in (points, torch.cat([points[:1], 5 * points[1:]]))]
-    assert_close(*(deepcopy(moco).keys(patches)[0] for patches in batches))
-    # The query encoder does depend on it, so the shortcut would be there for the taking.
-    assert not torch.allclose(*(encoder.encode(patches).tokens[0] for patches in batches), atol=0.01)

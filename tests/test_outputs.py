@@ -46,6 +46,13 @@ def test_an_index_is_not_mixed_or_stripped_and_a_broken_file_keeps_its_row():
         pointurrl.embed(save_many("e", [3]), output="index.npz")
 
 
+def test_moved_files_keep_their_rows_and_our_results_get_none(stored):
+    save_many("d", range(3))
+    pointurrl.embed("d", MODEL, "index.npz")
+    pointurrl.reconstruct(Path("d").rename("e"), stored("pretrainer"), "e/out")
+    assert pointurrl.embed("e", output="index.npz").paths == [f"e/{number}.npy" for number in range(3)]
+
+
 def test_an_index_of_format_1_keeps_its_rows():
     shutil.copy(STORED / "index_default.npz", "index.npz")
     scans.save("cloud.npy", shape(9))  # Another file with the stored one's path.

@@ -147,7 +147,12 @@ def test_a_released_file_by_name_as_pretrained(tmp_path, monkeypatch):
         monkeypatch.setitem(
             point_mae.SHA256, "pretrain", hashlib.sha256(Path("served/pretrain.pth").read_bytes()).hexdigest()
         )
-        words = "experiment=classify_modelnet40", *SMALL, f"data.root={layouts.modelnet_hdf5(tmp_path / 'data')}"
+        words = (
+            "experiment=classify_modelnet40",
+            *SMALL[6:],
+            "encoder.num_patches=16",
+            f"data.root={layouts.modelnet_hdf5(tmp_path / 'data')}",
+        )
         run = pointurrl.train(*words, "pretrained=point-mae/pretrain", "model.freeze_encoder=true")
         assert pointurrl.load("point-mae/pretrain").encoder.class_token is None
     assert len(requests) == 2

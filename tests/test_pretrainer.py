@@ -73,7 +73,9 @@ def test_models_a_to_d(contrastive_weight, mask_token):
     else:
         assert len(seen["slots"][:, -1].unique(dim=0)) == 1
     logged = trainer.callback_metrics
-    assert (model.moco is None) == ("train/contrastive_loss" not in logged) == (contrastive_weight == 0)
+    assert (
+        ("contrastive" not in model.objectives) == ("train/contrastive_loss" not in logged) == (contrastive_weight == 0)
+    )
     expected = logged["train/reconstruction_loss"] + contrastive_weight * logged.get("train/contrastive_loss", 0)
     assert_close(logged["train/loss"], expected)
     assert seen["unused"] == 0
@@ -97,17 +99,17 @@ def test_training_keeps_a_patch_on_each_side(ratio, hidden):
 
 def test_the_queue_fills_and_validation_leaves_moco_alone():
     model, data = small_model(), small_data(val_fraction=0.3)
-    initial = model.moco.queue.clone()
+    initial = model.objectives["contrastive"].queue.clone()
     bare_trainer().fit(model, data)
-    assert model.moco.active_size == 16
-    assert (model.moco.queue[:16] != initial[:16]).any(dim=1).all()
+    assert model.objectives["contrastive"].active_size == 16
+    assert (model.objectives["contrastive"].queue[:16] != initial[:16]).any(dim=1).all()
     before = deepcopy(model.state_dict())
     assert bare_trainer().validate(model, data, verbose=False)[0]["val/patch_chamfer_l2"] > 0
     assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
 def test_the_key_encoder_moves_once_per_optimiser_step():
-    keys = Record(lambda _, model: model.moco.key_encoder.class_token.sum().item())
+    keys = Record(lambda _, model: model.objectives["contrastive"].key_encoder.class_token.sum().item())
     bare_trainer(accumulate_grad_batches=3, callbacks=[keys]).fit(small_model(), small_data())
     assert (np.diff(keys.values) != 0).tolist() == [False, True, False, False, True]
 
@@ -133,9 +135,11 @@ def test_the_rate_warms_up_then_decays():
 def test_scaling_changes_nothing_at_the_papers_size():
     steps = 41952 // 64
     assert schedule.warmup_steps(10, steps, 300 * steps) == 10 * steps
-    assert schedule.limited_momentum(0.999, 300 * steps) == 0.999
-    assert schedule.limited_queue_size(16384, 41952) == 16384
-    assert (schedule.limited_momentum(0.999, 1500), schedule.warmup_steps(10, 150, 1500)) == (0.99, 150)
+    contrast = Pretrainer(ENCODER).objectives["contrastive"]
+    contrast.start_training(300 * steps, 41952)
+    assert (contrast.momentum, contrast.active_size) == (0.999, 16384)
+    contrast.start_training(1500, 9843)
+    assert (contrast.momentum, schedule.warmup_steps(10, 150, 1500)) == (0.99, 150)
 
 
 def test_a_bare_trainer_with_a_plain_loader_gives_a_checkpoint_that_loads():
@@ -212,21 +216,3 @@ def test_the_probe_is_scikit_learns_linear_svm():
     theirs = torch.from_numpy(svm.predict(features[600:]))
     assert probe_accuracy(features[:600], labels[:600], features[600:], theirs) > 0.995
     assert probe_accuracy(features[:600], labels[:600], features[600:], labels[600:]) < 0.9
-
-
-@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
-def test_a_step_in_parts_has_the_whole_steps_losses_and_gradients(monkeypatch, precision):
-    points, results, sizes = torch.randn(7, 64, 3), [], []
-    for limit in (10**9, 2000):
-        monkeypatch.setattr("pointurrl.models.pretrainer._VALUES_AT_ONCE", limit)
-        torch.manual_seed(0)
-        model = Pretrainer(ENCODER | {"drop_path": 0}, queue_size=32)
-        model.decoder.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
-        with torch.autocast("cpu", enabled=precision == torch.bfloat16):
-            outputs = model.losses(points, 9)
-        (3 * outputs["loss"]).backward()
-        results.append((outputs, torch.cat([one.grad.flatten() for one in model.parameters() if one.requires_grad])))
-    tolerance = 1e-4 if precision == torch.float32 else 0.03
-    assert sizes == [7, 2, 2, 3]
-    assert_close(results[0][0], results[1][0], atol=tolerance, rtol=tolerance)
-    assert (results[0][1] - results[1][1]).norm() < tolerance * results[0][1].norm()

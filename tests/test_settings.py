@@ -19,8 +19,8 @@ from pointurrl import InputError, plots
 from pointurrl.io import progress
 from pointurrl.models.metrics import ClassScores
 from pointurrl.ops import backend, devices
-from pointurrl.training import history, read_history
-from pointurrl.training.resuming import load_config
+from pointurrl.training import read_history, run_folder
+from pointurrl.training.settings.requests import load_settings
 from pointurrl.training.trainer import choose_hardware
 
 CLASSIFY = ("experiment=classify_folder", *SMALL)
@@ -61,6 +61,14 @@ def test_a_model_and_an_index_remember_that_columns_were_chosen(tables, trained,
     assert run_main("embed", scans.save("a.ply", shape(0)), "--columns", "1,2,3", "-o", "b.npz") == 2
 
 
+def test_a_choice_among_named_columns_is_not_forgotten():
+    np.savetxt("a.csv", np.hstack([shape(0), shape(1)]), delimiter=",", header="x,y,z,X2,Y2,Z2", comments="")
+    index = pointurrl.embed("a.csv", output="index.npz", columns=("X2", "Y2", "Z2"))
+    for use in (lambda: pointurrl.embed("a.csv", output="index.npz"), lambda: pointurrl.search("a.csv", index)):
+        with pytest.raises(InputError, match="index was made with the columns X2,Y2,Z2"):
+            use()
+
+
 def test_fine_tuning_keeps_what_was_said_about_the_files(tables, trained):
     words = *CLASSIFY, f"data.root={tables}", f"pretrained={trained.folder}"
     steps = pointurrl.train(*words).model.preprocessing
@@ -89,7 +97,7 @@ def test_evaluate_refuses_what_it_would_not_read(trained, word):
         ("mask=uniform", "only pretraining has masks"),
         ("probe.c=1", "only pretraining"),
         ("mask_ratios=[0.5]", "except in pretraining"),
-        ("recipe.pretrain_lr=0.1", "recipe.pretrain_lr would have no effect"),
+        ("recipe.name=paper", "recipe.name would have no effect"),
         ("data.ignore_labels=[3]", "only segmentation"),
         ("pretrained=default", "encoder.width=16 would have no effect: it is 128"),
         ("epochs=5", r"Did you mean trainer\.max_epochs"),
@@ -120,7 +128,7 @@ def test_scenes_refuse_what_is_useless_for_them(word, message):
 
 def test_names_in_any_language_reach_the_config():
     words = "data.label_field=Catégorie (2024)", "data.columns=[Länge,2,Höhe]", "data.ignore_labels=[255,inconnu]"
-    data = load_config(["experiment=segment_folder", *words])["data"]
+    data = load_settings(["experiment=segment_folder", *words])["data"]
     assert [data[key] for key in ("label_field", "columns", "ignore_labels")] == [
         "Catégorie (2024)",
         ["Länge", 2, "Höhe"],
@@ -169,7 +177,7 @@ def test_scoring_in_deterministic_mode_needs_no_array_of_points_by_classes(reque
 
 
 def test_a_log_that_a_spreadsheet_holds_open_stops_nothing(monkeypatch):
-    write = history.write_csv
+    write = run_folder.write_csv
 
     def refuse_the_log(path, rows):
         if path.name == "log.csv":
@@ -177,7 +185,7 @@ def test_a_log_that_a_spreadsheet_holds_open_stops_nothing(monkeypatch):
         write(path, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(history, "write_csv", refuse_the_log)
+        patch.setattr(run_folder, "write_csv", refuse_the_log)
         assert "train/loss" in pointurrl.train(*PRETRAIN, "output_dir=a").metrics
     pointurrl.train("resume=a", "trainer.max_epochs=2")
     assert (len(read_history("a")["train/loss"]), [path.name for path in Path("a").glob("log*")]) == (2, ["log.csv"])
@@ -213,6 +221,16 @@ def test_any_slurm_task_logs_and_a_pipe_gets_few_lines():
     assert result.stdout.endswith("Passed over: nothing.\n"), result.stderr
     assert len((result.stdout + result.stderr).splitlines()) < 25
     assert len(read_history("a")["train/loss"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("is_screen", "text"), [(True, "Epoch 0: 100%"), (False, "Training: epoch 1 of 1, step 1 of 6")]
+)
+def test_training_shows_its_progress(monkeypatch, capsys, is_screen, text):
+    monkeypatch.setattr("pointurrl.training.trainer.can_redraw", lambda: is_screen)
+    monkeypatch.setattr(progress, "_FIRST_SECONDS", 0)
+    pointurrl.train(*PRETRAIN, "trainer.enable_progress_bar=true")
+    assert "".join(capsys.readouterr()).count(text) >= 1
 
 
 def test_long_work_prints_a_line_now_and_then_into_a_pipe(monkeypatch, capsys):

@@ -1,11 +1,14 @@
 """What an earlier release stored must open in every later one, with the same outputs. Never remake these files."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import STORED, TASKS
+import yaml
+from support import PRETRAIN, STORED, TASKS
 
 import pointurrl
 
@@ -42,3 +45,29 @@ def test_a_stored_model_gives_the_same_outputs(name):
 def test_a_stored_index_is_searched(name, model):
     (match,) = pointurrl.search(STORED / "cloud.npy", STORED / name, model)
     assert match == ("cloud.npy", pytest.approx(1, abs=1e-3), True)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("*.ckpt")))
+@pytest.mark.filterwarnings("ignore:.*stripped of its optimiser")
+def test_a_stored_run_resumes(name):
+    checkpoint = torch.load(STORED / name)
+    Path("run").mkdir()
+    shutil.copy(STORED / name, "run/last.ckpt")
+    Path("run/config.yaml").write_text(yaml.safe_dump(checkpoint["config"]))
+    before, steps = pointurrl.load("run").state_dict(), checkpoint["global_step"]
+    # The generated shapes may round differently on another machine.
+    run = pointurrl.train(
+        "resume=run", "trainer.max_epochs=5", f"trainer.max_steps={steps + 1}", "allow_changed_data=true"
+    )
+    assert torch.load(run.checkpoint)["global_step"] == steps + 1
+    moved = [(before[name] - parameter).abs().max() for name, parameter in run.model.named_parameters()]
+    assert 0 < max(moved) < 0.05
+
+
+@pytest.mark.parametrize("recipe", ["paper", "tuned"])
+def test_a_recipe_gives_the_losses_of_0_2_0(recipe):
+    """Without stochastic depth, whose draws differ between CPUs."""
+    words = f"recipe={recipe}", "encoder.drop_path=0.0", "trainer.max_epochs=300", "trainer.max_steps=20"
+    run = pointurrl.train(*PRETRAIN[:-1], *words, "trainer.log_every_n_steps=1", "trainer.limit_test_batches=0")
+    losses = list(pointurrl.training.read_history(run.folder)["train/step_loss"].values())
+    np.testing.assert_allclose(losses, json.loads((STORED / "losses.json").read_text())[recipe], rtol=1e-3)

@@ -74,8 +74,11 @@ def test_a_stray_sets_neither_a_scenes_floor_nor_its_columns(stored, offset):
 
 def test_real_tiles_have_no_strays_until_one_is_added(shared):
     for path in pointurrl.find_point_files([shared / "data/lidar_hd/train", shared / "data/lidar_hd/test"]):
-        assert find_scene_strays(xyz := pointurrl.read_points(path).xyz, 2, 10) is None
+        xyz = pointurrl.read_points(path).xyz
+        assert find_scene_strays(xyz, 2, 10) is None
         assert np.flatnonzero(find_scene_strays(np.vstack([xyz[0] - [0, 0, 40], xyz]), 2, 10)).tolist() == [0]
+        ladder = xyz[:: len(xyz) // 10][:10] * [1, 1, 0] + np.outer(xyz[:, 2].min() - np.arange(2, 21, 2), [0, 0, 1])
+        assert find_scene_strays(np.vstack([ladder, xyz]), 2, 50)[:10].all()
 
 
 def test_real_shapes_seldom_have_strays_and_added_ones_are_found(shared):

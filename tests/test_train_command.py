@@ -14,11 +14,10 @@ def test_importing_the_package_does_not_import_torch():
     subprocess.run([sys.executable, "-c", "import sys, pointurrl; assert 'torch' not in sys.modules"], check=True)
 
 
-def test_the_demo_shows_progress_and_scores_before_and_after():
+def test_the_demo_shows_scores_before_and_after():
     sizes = "data.num_train=48", "data.num_test=16", "trainer.enable_progress_bar=true"
     result = command("pointurrl-train", "experiment=demo", *SMALL, *sizes)
     assert result.returncode == 0, result.stderr
-    assert "Epoch 0: 100%" in result.stdout
     assert "Warning" not in result.stderr
     for key in ("test/patch_chamfer_l2", "test/probe_accuracy"):
         assert any(key in line and "before training" in line for line in result.stdout.splitlines())

@@ -16,8 +16,10 @@ from torch.testing import assert_close
 
 import pointurrl
 from pointurrl import InputError
-from pointurrl.training import config, probe, read_history, trainer
-from pointurrl.training.resuming import load_config
+from pointurrl.training import read_history, trainer
+from pointurrl.training.callbacks import probe
+from pointurrl.training.settings import composing
+from pointurrl.training.settings.requests import load_settings
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +63,7 @@ def test_a_checkpoint_is_all_that_is_needed(run):
         (lambda stored: {"weights": torch.zeros(1)}, "not a checkpoint of"),
         (lambda stored: stored | {"pointurrl": {"format_version": 99}}, "format 99.*Upgrade"),
         (lambda stored: stored | {"state_dict": {}}, r"lacks the tensor encoder\."),
-        (lambda stored: stored | {"hyper_parameters": {}}, "has shape"),
+        (lambda stored: stored | {"hyper_parameters": {"mask": None}}, "has shape"),
     ],
 )
 def test_a_bad_checkpoint_is_refused(run, spoil, message):
@@ -131,13 +133,13 @@ def test_experiments_train_on_real_layouts(words, layout):
 
 
 def test_limits_bound_the_probe_and_training_never_shows_it_the_test_split(monkeypatch):
-    seen, features = [], probe._features
+    seen, features = [], probe._compute_features
 
     def spy(model, data, objects):
         seen.append((len(objects), objects.store is data.splits["test"].store))
         return features(model, data, objects)
 
-    monkeypatch.setattr(probe, "_features", spy)
+    monkeypatch.setattr(probe, "_compute_features", spy)
     pointurrl.train(*PRETRAIN, "trainer.limit_val_batches=2", "trainer.limit_test_batches=1")
     assert seen == [(16, False), (16, False), (8, False), (8, True)]
     metrics = pointurrl.train(*PRETRAIN, "trainer.limit_val_batches=0", "trainer.limit_test_batches=0").metrics
@@ -192,20 +194,20 @@ def test_a_wrong_setting_is_named_before_anything_is_written(word, message):
 
 @given(st.text("a '\"\\,=()[é", max_size=8))
 def test_any_path_survives_the_override_grammar(text):
-    assert config.value_of("data.root", config.parse([f"data.root=/{text}"])) == f"/{text}"
+    assert composing.get_value("data.root", composing.parse([f"data.root=/{text}"])) == f"/{text}"
 
 
 def test_train_works_inside_another_hydra_application(tmp_path):
     layouts.write(tmp_path / "theirs.yaml", "answer: 42")
     with initialize_config_dir(str(tmp_path), version_base="1.3"):
-        assert load_config(["experiment=demo"])["score_untrained"]
+        assert load_settings(["experiment=demo"])["score_untrained"]
         assert compose("theirs").answer == 42
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bf16-mixed"), (False, "32-true")])
 def test_the_default_precision_follows_the_hardware(monkeypatch, native, expected):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    settings = load_config(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
+    settings = load_settings(["experiment=demo", "trainer.accelerator=cpu"])["trainer"]
     assert trainer.choose_hardware(settings)["precision"] == expected
 
 

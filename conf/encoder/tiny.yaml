@@ -1,8 +1,6 @@
 # For CPUs.
+defaults: [base]
 width: 128
 depth: 4
 heads: 4
 embedder_width: 32
-num_patches: 64
-patch_size: 32
-drop_path: 0.1

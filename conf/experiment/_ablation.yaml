@@ -1,8 +1,8 @@
 # @package _global_
 # Pretrain on data, then fine-tune a classifier on finetune_data.
 defaults:
-  - /finetune_data: modelnet40
-  - /model@finetune_model: classifier
+  - override /finetune_data: modelnet40
+  - override /model@finetune_model: classifier
   - override /data: shapenet55
 finetune_data:
   batch_size: ${data.batch_size}

@@ -1,10 +1,13 @@
+defaults:
+  - _self_
+  - optional /_recipes/classifier@_here_: ${recipe}
 _target_: pointurrl.models.Classifier
 freeze_encoder: false
-pooling: ${recipe.classify_pooling} # class or mean
-patch_share: ${recipe.classify_patch_share} # Of the patches, those that a training step uses.
-dropout: ${recipe.classify_dropout}
-label_smoothing: ${recipe.classify_label_smoothing}
-optimizer: ${recipe.classify_optimizer} # adamw or muon
+pooling: class # class or mean
+patch_share: 1.0 # Of the patches, those that a training step uses.
+dropout: 0.5
+label_smoothing: 0.0
+optimizer: adamw # adamw or muon
 lr: 1.0e-3
 weight_decay: 0.05
 warmup_epochs: 10

@@ -7,7 +7,7 @@ from pointurrl.lazy import export_lazily
 __version__ = "0.2.0"
 
 _MODULES = {
-    "checkpoints": ("export", "load"),
+    "checkpoints": ("export", "load", "load_encoder"),
     "errors": ("InputError",),
     "io": ("PointCloud", "find_point_files", "read_points"),
     "models": ("Classifier", "Completer", "PartSegmenter", "Pretrainer", "SemanticSegmenter"),
@@ -19,11 +19,11 @@ __getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
     "Classifier", "Completer", "Index", "InputError", "PartSegmenter", "PointCloud", "PointEncoder", "Pretrainer",
     "SemanticSegmenter", "complete", "embed", "evaluate", "export", "find_point_files", "inspect", "load",
-    "predict", "read_points", "reconstruct", "search", "train",
+    "load_encoder", "predict", "read_points", "reconstruct", "search", "train",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from pointurrl.checkpoints import export, load
+    from pointurrl.checkpoints import export, load, load_encoder
     from pointurrl.errors import InputError
     from pointurrl.io import PointCloud, find_point_files, read_points
     from pointurrl.models import Classifier, Completer, PartSegmenter, Pretrainer, SemanticSegmenter
@@ -33,4 +33,4 @@ if TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_MODULES, "data", "ops", "plots", "transforms", "__version__"})
+    return sorted({*__all__, *_MODULES, "data", "objectives", "ops", "plots", "transforms", "__version__"})

@@ -1,12 +1,14 @@
 """A model as one file for others: weights alone, or an ONNX graph."""
 
+from __future__ import annotations
+
 import json
 import logging
 import warnings
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +17,10 @@ from pointurrl.checkpoints.loading import SAFETENSORS_KEY, as_model, source_file
 from pointurrl.errors import needing
 from pointurrl.io.outputs import check_output, writing
 from pointurrl.io.results import MARK
-from pointurrl.models import PointModel
+from pointurrl.rebuilding import describe
+
+if TYPE_CHECKING:
+    from pointurrl.models import PointModel
 
 
 def export(model: PointModel | str | Path, output: str | Path, *, overwrite: bool = False) -> Path:
@@ -35,13 +40,13 @@ def _description(model: PointModel) -> dict[str, Any]:
 
 
 def _serialize_safetensors(model: PointModel) -> bytes:
-    """Without the optimiser, or the run's settings and file names."""
+    """Write it without the optimiser, or the run's settings and file names."""
     from safetensors.torch import save
 
     stored = _description(model)
-    changes, state = model.exported_state()
-    stored["hyper_parameters"] |= changes
-    weights = {name: tensor.contiguous() for name, tensor in state.items()}
+    arguments, state = model.prepare_export()
+    stored["hyper_parameters"] = describe(arguments)
+    weights = {name: tensor.contiguous().clone() for name, tensor in state.items()}
     return save(weights, {SAFETENSORS_KEY: json.dumps({MARK: True} | stored)})
 
 
@@ -51,7 +56,7 @@ class _Graph(nn.Module):
         self.model = model
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.model.exported_outputs(*inputs).values())
+        return tuple(self.model.compute_exported_outputs(*inputs).values())
 
 
 def _serialize_onnx(model: PointModel) -> bytes:
@@ -62,9 +67,9 @@ def _serialize_onnx(model: PointModel) -> bytes:
     encoder, auto = model.encoder, torch.export.Dim.AUTO
     graph = _Graph(model if model.device.type == "cpu" else deepcopy(model).cpu())
     # Sizes that no layer has, so that the tracer cannot take one for another.
-    inputs = {"points": torch.linspace(0, 1, 7 * 8191 * (3 + encoder.num_features)).view(7, 8191, -1).sin()}
-    if hasattr(model, "category_names"):
-        inputs["categories"] = torch.zeros(7, dtype=torch.long)
+    inputs = model.make_example_inputs(
+        torch.linspace(0, 1, 7 * 8191 * (3 + encoder.num_features)).view(7, 8191, -1).sin()
+    )
     free = tuple({0: "batch", 1: "points"} if name == "points" else {0: auto} for name in inputs)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -75,7 +80,7 @@ def _serialize_onnx(model: PointModel) -> bytes:
                 graph.eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(graph.model.exported_outputs(*(value[:1] for value in inputs.values()))),
+                output_names=list(graph.model.compute_exported_outputs(*(value[:1] for value in inputs.values()))),
                 dynamic_shapes=(free,),
                 opset_version=18,
                 verbose=False,
@@ -88,7 +93,9 @@ def _serialize_onnx(model: PointModel) -> bytes:
     for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph):
         del part.metadata_props[:]  # The tracer's stack traces, with this machine's paths.
     description = _description(model)["pointurrl"] | {"min_points": encoder.min_points}
-    del description["trained_on"]
+    for key in ("trained_on", "encoder", "needs_its_poses"):
+        del description[key]
+    description["task"] = type(model).__name__
     description["preprocessing"] = asdict(model.forward_preprocessing)
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in description.items()})
     return proto.SerializeToString()

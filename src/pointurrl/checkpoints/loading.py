@@ -2,21 +2,30 @@
 
 import json
 import pickle
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pointurrl import models
 from pointurrl.checkpoints import hub, point_mae
 from pointurrl.errors import InputError, first_line, reading
-from pointurrl.models.base import FORMAT_VERSION, PointModel
+from pointurrl.models import Backbone
+from pointurrl.models.backbone import EncoderUser
+from pointurrl.models.formats import FORMAT_VERSION, upgrade_checkpoint
 from pointurrl.ops.devices import has_usable_gpu
+from pointurrl.rebuilding import TARGET, UnknownClassError, rebuild
+from pointurrl.transforms import Preprocessing
 
+if TYPE_CHECKING:  # Loading an encoder alone imports no Lightning.
+    from pointurrl.models import PointModel
+
+Module = TypeVar("Module", bound=nn.Module)
 SAFETENSORS_KEY = "pointurrl"
 BUNDLED = "default"
 """The name of the model that comes with the package. A file or folder of that name is ./default"""
@@ -31,28 +40,71 @@ _NUMPY_SCALARS: list[Any] = [
 ]
 
 
-def load(source: str | Path, *, num_points: int | None = None, num_patches: int | None = None) -> Any:
-    """The model in a checkpoint, on the CPU and in evaluation mode.
+def load(
+    source: str | Path, *, num_points: int | None = None, num_patches: int | None = None, classes: Iterable[type] = ()
+) -> Any:
+    """Load the model in a checkpoint, on the CPU and in evaluation mode.
 
     Args:
         source: A checkpoint of ours or of Point-MAE, a run folder, a .safetensors export, a Hugging Face repository
             ("hf://OWNER/REPOSITORY"), "default" for the bundled model, or a name such as "point-mae/pretrain".
         num_points, num_patches: In place of those that the model was trained with. Point-MAE's files store neither.
+        classes: Your own, where the model has some whose modules are not imported under the stored names.
     """
-    model = model_from(read_checkpoint(source), source, num_patches)
+    checkpoint = read_checkpoint(source)
+    if num_patches is not None:
+        arguments = checkpoint["hyper_parameters"]
+        arguments["encoder"] = arguments["encoder"] | {"num_patches": num_patches}
+    model = build_stored_model(checkpoint, source, list(classes))
     if num_points is not None:
         model.preprocessing = replace(model.preprocessing, num_points=num_points)
     return model
 
 
-def as_model(model: PointModel | str | Path, device: str | None = None) -> PointModel:
-    """The model itself or that of a checkpoint, on `device`. By default one that is loaded here takes any GPU."""
-    if not isinstance(model, PointModel):
-        return as_model(load(model), device or ("cuda" if has_usable_gpu() else "cpu"))
+def load_encoder(source: str | Path, *, classes: Iterable[type] = ()) -> Backbone:
+    """Load only the encoder of a checkpoint, with its preprocessing, as a plain PyTorch module. See `load`."""
+    return _build_backbone(read_checkpoint(source), source, list(classes))
+
+
+def as_model(model: "PointModel | str | Path", device: str | None = None) -> "PointModel":
+    """Give the model itself or that of a checkpoint, on `device`. By default one that is loaded here takes any GPU."""
+    if isinstance(model, nn.Module):
+        return _move(model, device)
+    return _move(load(model), device or ("cuda" if has_usable_gpu() else "cpu"))
+
+
+def as_embedder(model: EncoderUser | str | Path, device: str | None = None) -> EncoderUser:
+    """Do as `as_model` does, but load only the encoder where the task is built in and so embeds with that alone."""
+    if isinstance(model, nn.Module):
+        return _move(model, device)
+    checkpoint = read_checkpoint(model)
+    build = _build_backbone if checkpoint["pointurrl"]["task"].startswith("pointurrl.") else build_stored_model
+    return _move(build(checkpoint, model), device or ("cuda" if has_usable_gpu() else "cpu"))
+
+
+def _move(model: Module, device: str | None) -> Module:
     try:
         return model if device is None else model.to(device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The device {device} cannot be used: {first_line(error)}. Choose cpu.") from error
+
+
+def import_modules(names: Iterable[str]) -> None:
+    """Import the modules or .py files that the user has named, so that checkpoints find their classes."""
+    for name in map(str, [names] if isinstance(names, str) else names):
+        is_file = name.endswith(".py")
+        if (folder := str(Path(name).parent.resolve() if is_file else Path.cwd())) not in sys.path:
+            sys.path.append(folder)
+        try:
+            import_module(Path(name).stem if is_file else name)
+        except ImportError as error:
+            raise InputError(
+                f"{name} cannot be imported: {first_line(error)}. Give the path of its .py file."
+            ) from error
+
+
+def is_bundled(source: object) -> bool:
+    return source == BUNDLED
 
 
 def _is_remote(source: str | Path) -> bool:
@@ -60,14 +112,19 @@ def _is_remote(source: str | Path) -> bool:
     return str(source).startswith(hub.PREFIX) or (is_released and not Path(source).exists())
 
 
-def source_files(model: PointModel | str | Path) -> list[Path]:
-    """The user's own file that `model` names, if it names one."""
-    return [] if isinstance(model, PointModel) or model == BUNDLED or _is_remote(model) else [locate(model).absolute()]
+def source_files(model: nn.Module | str | Path) -> list[Path]:
+    """List the user's own file that `model` names, if it names one."""
+    return [] if isinstance(model, nn.Module) or is_bundled(model) or _is_remote(model) else [locate(model).absolute()]
+
+
+def make_portable(source: str | Path) -> str:
+    """Give a name for a model that holds in any working folder."""
+    return str(Path(source).expanduser().resolve() if source_files(source) else source)
 
 
 def locate(source: str | Path) -> Path:
-    """The file that `load` reads for `source`."""
-    if source == BUNDLED:
+    """Find the file that `load` reads for `source`."""
+    if is_bundled(source):
         return Path(__file__).with_name("default.safetensors")
     if _is_remote(source):
         return (hub.fetch if str(source).startswith(hub.PREFIX) else point_mae.fetch)(str(source))
@@ -82,7 +139,7 @@ def locate(source: str | Path) -> Path:
 
 
 def read_checkpoint(source: str | Path) -> dict[str, Any]:
-    """A checkpoint's contents, in the current format."""
+    """Read a checkpoint's contents, in the current format."""
     path = locate(source)
     with reading(path, "a checkpoint"), torch.serialization.safe_globals(_NUMPY_SCALARS):
         try:
@@ -93,21 +150,15 @@ def read_checkpoint(source: str | Path) -> dict[str, Any]:
                 f"{path} is not a checkpoint of tensors and plain values. It was refused, and no code in it ran."
             ) from error
         if not isinstance(checkpoint, dict) or "pointurrl" not in checkpoint:
-            if isinstance(checkpoint, dict) and (weights := point_mae.weights_in(checkpoint)):
-                return point_mae.converted(weights, path)
-            raise InputError(f"{path} is not a checkpoint of pointurrl or Point-MAE. Give a run's last.ckpt.")
+            if isinstance(checkpoint, dict) and (weights := point_mae.find_weights(checkpoint)):
+                checkpoint = point_mae.convert(weights, path)
+            else:
+                raise InputError(f"{path} is not a checkpoint of pointurrl or Point-MAE. Give a run's last.ckpt.")
         if (version := checkpoint["pointurrl"]["format_version"]) > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade pointurrl."
             )
-        if version < 3 and (split := checkpoint.get("split")):  # Those knew only their own files, by their split.
-            has_labels = checkpoint["pointurrl"]["task"] in ("Classifier", "SemanticSegmenter")
-            checkpoint["pointurrl"]["trained_on"] = {
-                split["digests"][name]: has_labels and part == "train"
-                for part in ("val", "train")
-                for name in split[part]
-                if name in split["digests"]
-            }
+        upgrade_checkpoint(checkpoint)
     return checkpoint
 
 
@@ -121,19 +172,35 @@ def _read_export(path: Path) -> dict[str, Any]:
         return json.loads(file.metadata()[SAFETENSORS_KEY]) | {"state_dict": weights}
 
 
-def model_from(checkpoint: dict[str, Any], source: object, num_patches: int | None = None) -> PointModel:
+def _rebuild(description: dict[str, Any], source: object, classes: Iterable[type]) -> Any:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return rebuild(description, classes)
+    except UnknownClassError as error:
+        raise InputError(f"{source} {error}") from error
+
+
+def build_stored_model(checkpoint: dict[str, Any], source: object, classes: Iterable[type] = ()) -> "PointModel":
     """Rebuild the model of what `read_checkpoint` gave for `source`."""
-    with reading(source, "a checkpoint"), torch.random.fork_rng(devices=[]):
-        task = checkpoint["pointurrl"]["task"]
-        if task not in models.__all__:
-            raise InputError(f"{source} holds a {task}, which this release does not have. Upgrade pointurrl.")
-        arguments = dict(checkpoint["hyper_parameters"])
-        if num_patches is not None:
-            arguments["encoder"] = arguments["encoder"] | {"num_patches": num_patches}
-        model: PointModel = getattr(models, task)(**arguments)
+    with reading(source, "a checkpoint"):
+        model = _rebuild(checkpoint["hyper_parameters"] | {TARGET: checkpoint["pointurrl"]["task"]}, source, classes)
         model.on_load_checkpoint(checkpoint)
         load_weights(model, checkpoint["state_dict"], source)
     return model.eval()
+
+
+def _build_backbone(checkpoint: dict[str, Any], source: object, classes: Iterable[type] = ()) -> Backbone:
+    with reading(source, "a checkpoint"):
+        description = checkpoint["pointurrl"]
+        backbone = Backbone(
+            _rebuild(description["encoder"], source, classes), Preprocessing(**description["preprocessing"])
+        )
+        backbone.needs_its_poses = description["needs_its_poses"]
+        weights = {name: tensor for name, tensor in checkpoint["state_dict"].items() if name.startswith("encoder.")}
+        if "encoder.class_token" in weights:
+            backbone.encoder.add_class_token()
+        load_weights(backbone, weights, source)
+    return backbone.eval()
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from pointurrl import models
-from pointurrl.data import ScanObjectNNDataModule, ShapeNetPartDataModule, modelnet
 from pointurrl.errors import InputError, require_choice
 from pointurrl.io import download
-from pointurrl.models.base import FORMAT_VERSION
 from pointurrl.transforms import Preprocessing
 
 NAME_PREFIX = "point-mae/"
@@ -28,6 +26,7 @@ SHA256 = {
 # Of the backbone: in Point-MAE's pretraining, the PointUR-RL authors', ACT's, Point-BERT's, and after fine-tuning.
 _PREFIXES = ("MAE_encoder.", "MAGE_encoder.", "ACT_encoder.", "transformer_q.", "")
 _BACKBONE_PARTS = ("encoder.", "pos_embed.", "blocks.", "norm.", "reduce_dim.")
+_DECODER = "objectives.reconstruction.decoder."
 # The start of one of our names -> theirs. {} is the backbone's prefix. The first that fits is taken.
 _NAMES = {
     "encoder.embedder.lift.": "{}encoder.first_conv.0.",
@@ -40,10 +39,10 @@ _NAMES = {
     "encoder.transformer.blocks.": "{}blocks.blocks.",
     "encoder.transformer.norm.": "{}norm.",
     "encoder.class_position": "{}cls_pos",
-    "decoder.mask_token": "mask_token",
-    "decoder.position.": "decoder_pos_embed.",
-    "decoder.transformer.": "MAE_decoder.",
-    "decoder.to_points.": "increase_dim.0.",
+    f"{_DECODER}mask_token": "mask_token",
+    f"{_DECODER}position.": "decoder_pos_embed.",
+    f"{_DECODER}transformer.": "MAE_decoder.",
+    f"{_DECODER}to_points.": "increase_dim.0.",
     "category.": "label_conv.0.",
     "category_norm.": "label_conv.1.",
     "head.first.": "propagation_0.mlp_convs.0.",
@@ -68,8 +67,8 @@ def fetch(name: str) -> Path:
     )
 
 
-def weights_in(stored: Mapping[str, Any]) -> dict[str, Tensor] | None:
-    """The tensors of a file in one of Point-MAE's layouts, or None for another file."""
+def find_weights(stored: Mapping[str, Any]) -> dict[str, Tensor] | None:
+    """Give the tensors of a file in one of Point-MAE's layouts, or None for another file."""
     weights = stored.get("base_model", stored.get("model_state_dict", stored))
     if not weights or not all(isinstance(tensor, Tensor) for tensor in weights.values()):
         return None
@@ -77,8 +76,8 @@ def weights_in(stored: Mapping[str, Any]) -> dict[str, Tensor] | None:
     return named if weights is not stored or any("first_conv" in name for name in named) else None
 
 
-def converted(weights: dict[str, Tensor], path: Path) -> dict[str, Any]:
-    """Our checkpoint for their `weights`. A file whose head we do not have gives its encoder alone."""
+def convert(weights: dict[str, Tensor], path: Path) -> dict[str, Any]:
+    """Make a checkpoint of ours from their `weights`. A file whose head we do not have gives its encoder alone."""
     prefix = next(prefix for prefix in _PREFIXES if any(name.startswith(prefix) for name in weights))
     tokens = (prefix + name for name in ("cls_token", "class_fake_token", "cls_fake_token"))
     class_token = next((name for name in tokens if name in weights), None)
@@ -104,12 +103,14 @@ def converted(weights: dict[str, Tensor], path: Path) -> dict[str, Any]:
         unused.remove(theirs)
     if surplus := sorted(name for name in unused if name.startswith(tuple(prefix + part for part in _BACKBONE_PARTS))):
         raise InputError(f"{path} has the unknown encoder tensor {surplus[0]}. It belongs to another architecture.")
-    description |= {"format_version": FORMAT_VERSION, "task": task}
+    description |= {"format_version": 2, "task": task}  # Its migration fills in the rest.
     return {"pointurrl": description, "hyper_parameters": arguments, "state_dict": state}
 
 
 def _describe(weights: dict[str, Tensor], path: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The task, its arguments, and what the file does not store, as it was for the released files."""
+    """Give the task, its arguments, and what the file does not store, as it was for the released files."""
+    from pointurrl.data import ScanObjectNNDataModule, ShapeNetPartDataModule, modelnet  # They need Lightning.
+
     task, num_points, normalize = "PointModel", 1024, True
     arguments: dict[str, Any] = {}
     description: dict[str, Any] = {"class_names": ()}

@@ -66,6 +66,7 @@ def _export(**options: Any) -> None:
 
 
 _MODEL = "a run folder, a checkpoint, a .safetensors export, default, hf://OWNER/REPOSITORY or a Point-MAE file or name"
+_IMPORT = "your own module or .py file, where the model has classes of it"
 _CLOUD_OUTPUT = "a .ply, .npz, .csv or .xyz file; for several inputs, a folder"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "sources": {"nargs": "+", "metavar": "FILE_OR_FOLDER"},
@@ -115,6 +116,10 @@ def _parser() -> argparse.ArgumentParser:
         if output:
             command.add_argument("-o", "--output", required=run is not _inspect, help=output)
             command.add_argument("--overwrite", **_ARGUMENTS["--overwrite"])
+        if run not in (_inspect, _summarize):
+            command.add_argument(
+                "--import", dest="imports", action="append", default=[], metavar="MODULE", help=_IMPORT
+            )
         command.set_defaults(run=run, **{"verb": name} if run is _write else {})
         return command
 
@@ -144,6 +149,9 @@ def main() -> None:
     options = vars(_parser().parse_args())
     with short_errors():
         if options["run"] not in (_summarize, _inspect):
-            import_quickly("pointurrl.workflows.index")
+            import_quickly(
+                "pointurrl.workflows.index" if options["run"] in (_embed, _search) else "pointurrl.models.base"
+            )
+            pointurrl.checkpoints.loading.import_modules(options.pop("imports"))
         has_failures = options.pop("run")(**options)
     sys.exit(1 if has_failures else 0)

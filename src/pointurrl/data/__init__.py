@@ -9,6 +9,7 @@ from pointurrl.data.s3dis import S3DISDataModule
 from pointurrl.data.scanobjectnn import ScanObjectNNDataModule
 from pointurrl.data.shapenet55 import ShapeNet55DataModule
 from pointurrl.data.shapenetpart import ShapeNetPartDataModule
+from pointurrl.data.sources import file_source
 from pointurrl.data.synthetic import AssortedDataModule, SyntheticDataModule
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "ShapeNet55DataModule",
     "ShapeNetPartDataModule",
     "SyntheticDataModule",
+    "file_source",
 ]

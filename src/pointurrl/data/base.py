@@ -2,20 +2,26 @@
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from pointurrl.errors import InputError, require, require_choice, require_positive
+from pointurrl.data.cache import Cloud, CloudStore
+from pointurrl.errors import InputError, require, require_positive
 from pointurrl.io import PassedOver
-from pointurrl.transforms import Augmentation, Preprocessing, augment
+from pointurrl.io.features import COLOR, NORMALS, name_feature
+from pointurrl.transforms import DataDescription, Preprocessing
+from pointurrl.transforms.augmentation import Augmentations, augment, list_augmentations
+from pointurrl.transforms.features import Features
 
 Batch = dict[str, Tensor]
 Split = Literal["train", "val", "test"]
@@ -30,6 +36,9 @@ class Batches(Dataset[Batch]):
     batch_size: int | None = None
     """In place of the DataModule's"""
     uses_workers = True
+    store: CloudStore
+    indices: np.ndarray
+    """Of its clouds in the store"""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -38,7 +47,12 @@ class Batches(Dataset[Batch]):
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        return str(len(self))
+        """Digest its points and labels."""
+        return self.store.fingerprint(self.indices)
+
+    def pick_examples(self, count: int) -> list[tuple[int, Cloud]]:
+        """Pick at most `count` clouds for pictures, each with its position among `indices`."""
+        return []
 
 
 class _EpochSampler(DistributedSampler[int]):
@@ -70,18 +84,23 @@ def _leave_signals_to_the_run(worker: int) -> None:
 class PointDataModule(LightningDataModule):
     """The base of all datasets.
 
-    A batch is a dictionary with `points` (B, N, 3 + features) and, as far as the dataset has them, `labels` (B,) and
-    `point_labels` (B, N).
+    A batch is a dictionary with `points` (B, N, 3 + features) and, as far as the dataset has them, `labels` (B,),
+    `point_labels` (B, N) and `targets` (B, T).
 
     Args:
-        augmentation: Of training batches; see `pointurrl.transforms.augment`.
+        augmentation: Of training batches: a name, an `Augmentation`, or a list of those.
+        features: What the model takes after x, y and z: "color", "normals", or the names of other fields.
+        color: The same as "color" at the start of `features`.
+        labels: What the task needs: the "classes" of objects, those of "points", or "auto" for whatever there is.
         val_fraction: The share of the training data that is held out for validation. It is the same for every seed.
         seed: Of the order of the data and the choice of points.
         num_workers: Loader processes. Batches come from a memory map, so none are needed on a CPU.
 
     Attributes:
-        class_names, point_class_names: Of `labels` and of `point_labels`; empty where there are none.
-        num_features: Values per point after x, y and z.
+        class_names, point_class_names, target_names: Of `labels`, `point_labels` and `targets`; empty without them.
+        part_names: For a dataset with part labels, those of each class. Parts are numbered through all classes in turn.
+        available_features: Those that its files can have; None for any.
+        split: For data that is not divided beforehand, the record of its division, which checkpoints store.
         seen: What a pretrained model has met, as in `PointModel.trained_on`. Set before `setup`, it is never scored.
         trained_on: After `setup`, the same for what this data's training and validation splits hold.
         passed_over: After `setup`, the files and points that are in no split.
@@ -90,39 +109,91 @@ class PointDataModule(LightningDataModule):
     preprocessing: Preprocessing
     class_names: Sequence[str] = ()
     point_class_names: Sequence[str] = ()
-    num_features = 0
+    target_names: Sequence[str] = ()
+    part_names: Mapping[str, Sequence[str]] = {}
+    available_features: ClassVar[Sequence[str] | None] = ()
+    split: dict[str, Any] | None = None
     layout_help: ClassVar[str] = ""
 
     def __init__(
         self,
         root: str | Path | None = None,
         batch_size: int = 64,
-        augmentation: Augmentation = "stretch",
+        augmentation: Augmentations = "stretch",
+        features: Sequence[str] = (),
+        color: bool = False,
+        labels: Literal["auto", "classes", "points"] = "auto",
         val_fraction: float = 0.0,
         seed: int = 0,
         num_workers: int = 0,
     ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size)
-        require_choice("augmentation", augmentation, get_args(Augmentation))
+        names = list(dict.fromkeys(map(name_feature, [COLOR] * color + list(map(str, features)))))
+        if (available := self.available_features) is not None:
+            require(set(names) <= set(available), "features", names, f"among those of this dataset, {list(available)}")
+        self.features, self.labels = Features(names), labels
         require(0 <= val_fraction < 1, "val_fraction", val_fraction, "at least 0 and below 1")
         require(num_workers >= 0, "num_workers", num_workers, "at least 0")
         require(seed >= 0, "seed", seed, "at least 0")
         self.root = None if root is None else Path(root).expanduser().resolve()
-        self.batch_size, self.augmentation, self.val_fraction = batch_size, augmentation, val_fraction
+        self.batch_size, self.augmentation, self.val_fraction = (
+            batch_size,
+            list_augmentations(augmentation),
+            val_fraction,
+        )
         self.seed, self.num_workers = seed, num_workers
         self.splits: dict[Split, Any] = {}
         self.seen: dict[str, bool] = {}
         self.trained_on: dict[str, bool] = {}
         self.passed_over = PassedOver()
+        self._stored_features: Features | None = None
         self._position = {"epoch": 0, "batches": 0}
+
+    def describe(self) -> DataDescription:
+        """Tell a model what this data is. Before `setup`, only what does not depend on the files is known."""
+        return DataDescription(
+            self.preprocessing,
+            self.class_names,
+            self.point_class_names,
+            self.point_class_counts if self.splits and self.labels == "points" else (),
+            self.part_names,
+            self.target_names,
+            self.trained_on,
+        )
+
+    def check_labels(self) -> None:
+        """Refuse, before any file is read, a task that needs labels which this data lacks."""
+        if self.labels != "auto" and not (self.class_names if self.labels == "classes" else self.point_class_names):
+            item = "object" if self.labels == "classes" else "point"
+            raise InputError(
+                f"This task needs a label for each {item}, which {type(self).__name__} lacks. Change data=."
+            )
+
+    def continue_from(
+        self, preprocessing: Preprocessing, class_names: Sequence[str], split: dict[str, Any] | None
+    ) -> None:
+        """Keep to the scales, the classes and the split of a stored model. Call it before `setup`."""
+        if preprocessing.features.names != self.features.names:
+            raise InputError(
+                f"The model takes the features {list(preprocessing.features.names)}, and the data gives "
+                f"{list(self.features.names)}. Match data.features or data.color."
+            )
+        self._stored_features = preprocessing.features
+
+    def name_test_cloud(self, position: int, cloud: Cloud) -> str:
+        return self.class_names[cloud.label] if self.class_names else f"test cloud {position + 1}"
+
+    def list_unscored_files(self) -> list[Path]:
+        """List the user's files that are in a split, but not in the test split."""
+        return []
 
     def list_unused_settings(self) -> dict[str, str]:
         """Give the arguments that have no effect on this data, each with the reason. It is called after `setup`."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """The epoch that training goes on in, and the batches of it that are done."""
+        """Give the epoch that training goes on in, and the batches of it that are done."""
         if self.trainer is None:
             return self._position
         epochs: Any = self.trainer.fit_loop.epoch_progress.current
@@ -139,30 +210,41 @@ class PointDataModule(LightningDataModule):
         """For each split, a digest of its points and labels. It does not depend on the files' place or dates."""
         return {split: batches.fingerprint() for split, batches in self.splits.items()}
 
-    def _make_splits(self) -> dict[Split, Any]:
-        """A `Batches` for each split; "val" may be missing."""
+    def make_splits(self) -> dict[Split, Any]:
+        """Make a `Batches` for each split; "val" may be missing."""
         raise NotImplementedError
 
+    @cached_property
     def point_class_counts(self) -> list[int]:
         """The training split's points in each of `point_class_names`."""
-        raise NotImplementedError
+        train = self.splits["train"]
+        return train.store.count_point_labels(np.unique(train.indices), len(self.point_class_names))
 
-    def _wrong_layout(self, problem: str) -> InputError:
+    def explain_layout(self, problem: str) -> InputError:
+        """Make the error for a folder that is not as this dataset expects, with its `layout_help`."""
         return InputError(f"{problem}\n{self.layout_help}")
 
-    def _existing_root(self) -> Path:
+    def check_root(self) -> Path:
+        """Give `root`, or an error if that is no folder."""
         if self.root is None:
-            raise self._wrong_layout("data.root is not set.")
+            raise self.explain_layout("data.root is not set.")
         if not self.root.is_dir():
-            raise self._wrong_layout(f"data.root: there is no folder {self.root}.")
+            raise self.explain_layout(f"data.root: there is no folder {self.root}.")
         return self.root
 
     def setup(self, stage: str | None = None) -> None:
         # No prepare_data: downloads and the cache have locks, which also serve separate jobs.
-        if not self.splits:
-            self.splits = self._make_splits()
-            for store in {part.store for part in self.splits.values() if hasattr(part, "store")}:
-                self.passed_over.count_points(store.dropped)
+        if self.splits:
+            return
+        self.splits = self.make_splits()
+        for store in {part.store for part in self.splits.values()}:
+            self.passed_over.count_points(store.dropped)
+        # The cache holds fields as they are, since their scale follows from the split.
+        features, train = self._stored_features or self.features, self.splits["train"]
+        if features.needs_fitting:
+            clouds = map(train.store.points, train.indices[:: 1 + len(train.indices) // 1000])
+            features = features.fit(np.concatenate([cloud[:: 1 + len(cloud) // 1000] for cloud in clouds]))
+        self.preprocessing = replace(self.preprocessing, features=features)
 
     def loader(self, dataset: Batches, **options: Any) -> DataLoader[Batch]:
         # Its own generator: a loader otherwise draws from the global one, and so shifts the masks after a resume.
@@ -191,8 +273,12 @@ class PointDataModule(LightningDataModule):
         return self.loader(self.splits["test"])
 
     def finish_batch(self, batch: Batch, random: bool) -> Batch:
-        """The steps that run on the device. `random` asks for those of training."""
-        return batch | {"points": augment(batch["points"], self.augmentation)} if random else batch
+        """Do the steps that run on the device. `random` asks for those of training."""
+        features = self.preprocessing.features
+        for key in {"points", "all_points"} & set(batch) if features.means else ():
+            means, spreads = batch[key].new_tensor([(0, 0, 0, *features.means), (1, 1, 1, *features.spreads)])
+            batch = batch | {key: (batch[key] - means) / spreads}
+        return augment(batch, self.augmentation, features.locate(NORMALS)) if random else batch
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         return self.finish_batch(batch, random=self.trainer is not None and self.trainer.training)

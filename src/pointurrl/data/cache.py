@@ -38,6 +38,8 @@ class Cloud(NamedTuple):
     """What its file is known by, under any name"""
     dropped: Mapping[str, int] = {}
     """How many of its points were left out, for each reason"""
+    targets: Sequence[float] = ()
+    """Numbers to predict for the whole cloud"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Source:
 
     files: Sequence[Path]
     read: Callable[[], Iterable[Cloud]]
+    labels: Sequence[float] = ()
+    """Any that `read` was given from elsewhere, so that the cache notices when they change"""
 
 
 class CloudStore:
@@ -63,6 +67,7 @@ class CloudStore:
         self.folder, self.relabel = folder, relabel
         index = json.loads((folder / "index.json").read_text())
         self.point_names: list[str] = index["point_names"]
+        self.targets = np.array(index["targets"], dtype=np.float32)
         self.digests: list[str] = index["digests"]
         self.dropped: dict[str, int] = index["dropped"]
         self.problems = {int(position): problem for position, problem in index["problems"].items()}
@@ -126,7 +131,7 @@ def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], repor
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Restore the file or take it off its list.") from error
     root = cache_root() / "datasets"
-    folder = root / f"{family}-{_digest(stamps)}"
+    folder = root / f"{family}-{_digest([stamps, [source.labels for source in sources]])}"
     if not _is_whole(folder):
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -193,7 +198,7 @@ def _convert(name: str, sources: Sequence[Source], partial: Path, folder: Path, 
 
 def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str, Any]:
     """Write the flat arrays, and give their index."""
-    labels, sizes, checksums, digests, problems = [], [], [], [], {}
+    labels, sizes, checksums, digests, targets, problems = [], [], [], [], [], {}
     dropped: Counter[str] = Counter()
     numbers: dict[str, int] = {}
     with (folder / "points.bin").open("wb") as points_file, (folder / "point_labels.bin").open("wb") as labels_file:
@@ -201,14 +206,15 @@ def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str
             if isinstance(group, str):
                 problems[position] = group
                 continue
-            for points, label, point_labels, point_names, digest, counts in group:
+            for points, label, point_labels, point_names, digest, counts, numbers_to_predict in group:
+                targets.append(list(map(float, numbers_to_predict)))
                 digests.append(digest)
                 dropped.update(counts)
                 if point_names is not None:
                     point_labels = np.array([numbers.setdefault(name, len(numbers)) for name in point_names])[
                         point_labels
                     ]
-                checksums.append(0)
+                checksums.append(zlib.crc32(np.array(targets[-1]).tobytes()))
                 for file, values, dtype in ((points_file, points, np.float32), (labels_file, point_labels, np.int16)):
                     if values is not None:
                         file.write(stored := values.astype(dtype).tobytes())
@@ -222,5 +228,6 @@ def _write_clouds(groups: Iterable[list[Cloud] | str], folder: Path) -> dict[str
         "point_names": list(numbers),
         "problems": problems,
         "digests": digests,
+        "targets": targets,
         "dropped": dropped,
     }

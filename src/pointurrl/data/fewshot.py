@@ -9,7 +9,7 @@ import numpy as np
 from pointurrl.data.base import Batch, PointDataModule, Split
 from pointurrl.data.cache import Cloud, Source, cached
 from pointurrl.data.objects import ObjectDataModule, Objects
-from pointurrl.data.sources import as_cloud, checked_labels
+from pointurrl.data.sources import as_cloud, check_labels
 from pointurrl.errors import InputError, reading, require, require_positive
 from pointurrl.io import read_pickle
 from pointurrl.transforms import Preprocessing
@@ -30,9 +30,13 @@ class FewShotDataModule(PointDataModule):
         require(fold >= 0, "fold", fold, "at least 0")
         require_positive(shots=shots, queries=queries)
         self.source, self.ways, self.fold = source, ways, fold
+        self.preprocessing, self.features, self.labels = source.preprocessing, source.features, source.labels
         self.sizes: dict[Split, int] = {"train": shots, "test": queries}
 
-    def _make_splits(self) -> dict[Split, Any]:
+    def check_labels(self) -> None:
+        self.source.check_labels()
+
+    def make_splits(self) -> dict[Split, Any]:
         root = self.source.root
         splits = self._published(root) if root and any(root.glob("*way_*shot")) else self._drawn()
         self.preprocessing, classes = self.source.preprocessing, np.unique(splits["train"].labels)
@@ -53,7 +57,11 @@ class FewShotDataModule(PointDataModule):
         splits = {}
         for split in self.sizes:
             source = Source([path], partial(_read_fold, path, split, len(self.source.class_names), preprocessing))
-            store = cached(f"FewShot-{split}", {"path": path, "normalize": preprocessing.normalize}, [source])
+            store = cached(
+                f"FewShot-{split}",
+                {"path": path, "normalize": preprocessing.normalize, "features": self.features.names},
+                [source],
+            )
             splits[split] = Objects(store, preprocessing, False).subset(
                 slice(None), self.seed if split == "train" else None
             )
@@ -62,7 +70,9 @@ class FewShotDataModule(PointDataModule):
         return splits
 
     def _drawn(self) -> dict[Split, Objects]:
+        self.source.seen = self.seen
         self.source.setup()
+        self._stored_features = self.source.preprocessing.features
         self.trained_on, self.passed_over.files = self.source.trained_on, self.source.passed_over.files
         whole = self.source.splits
         enough = [
@@ -93,5 +103,5 @@ class FewShotDataModule(PointDataModule):
 def _read_fold(path: Path, split: Split, num_classes: int, preprocessing: Preprocessing) -> list[Cloud]:
     with reading(path, "a few-shot fold"):
         points, _, labels = zip(*read_pickle(path)[split], strict=True)
-        checked = checked_labels(np.array(labels), len(points), range(num_classes), path)
+        checked = check_labels(np.array(labels), len(points), range(num_classes), path)
         return [as_cloud(cloud, label, preprocessing, path) for cloud, label in zip(points, checked, strict=True)]

@@ -6,25 +6,26 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from pointurrl.data.base import Split
-from pointurrl.data.cache import CloudStore, Source, cached
+from pointurrl.data.cache import Cloud, CloudStore, Source, cached
 from pointurrl.data.folder_files import FileReader, name_point_classes
 from pointurrl.data.folder_layout import Entry, list_files, parse_layout
 from pointurrl.data.folder_split import SPLITS, SavedSplit, assign_splits, read_split
 from pointurrl.data.objects import ObjectDataModule, Objects
-from pointurrl.data.rooms import room_splits
+from pointurrl.data.rooms import make_room_splits
 from pointurrl.data.sources import mesh_points
-from pointurrl.errors import InputError, require, require_choice
+from pointurrl.errors import InputError, require
 from pointurrl.io import PassedOver
 from pointurrl.io.columns import Columns
 from pointurrl.io.labels import find_label_file
 from pointurrl.io.las import LAS_SUFFIXES, read_las_units
 from pointurrl.io.points import check_takes_columns, list_parts
 from pointurrl.io.results import is_result
+from pointurrl.io.text import printable
 from pointurrl.transforms import Preprocessing, UpAxis
 
 # Of an object whose points have labels, this many are kept and scored.
@@ -36,26 +37,25 @@ class FolderDataModule(ObjectDataModule):
     """Files of any readable format and size, in `<class>/`, `<class>/<split>/`, `<split>/<class>/` or any other tree.
 
     Args:
-        labels: Of "classes", from the folders' names, or of "points". "auto" takes classes where all files have one.
         test_fraction: Of each class, held out where there is no test folder. It is the same for every seed.
         split: An earlier run's split.json, or its content, to use in place of a new split.
         classes: Those of a trained model, in place of the ones that the files have.
         up_axis: Of the files. By default y for objects and z for scenes.
         block_size: Makes the files scenes, which keep their scale and are seen in columns this wide.
-        color: Give the model each point's colour too.
         columns: Those of x, y, z and any labels in the tables among the files: numbers from 1, or names.
         label_field: The field, or a column's number, that holds the points' labels. By default a side file, or a field
             such as "label".
         ignore_labels: Labels that mean no label. So does the class 0 of LAS files, unless this is an empty list.
         balance: An epoch repeats each file (largest class / its class) to this power times. None is 0.5 for "classes".
         skip_unreadable: Go on without the files that cannot be read. Either way, they are all listed first.
-        whole_rooms: Score whole scenes. Otherwise fixed blocks are scored, as pretraining needs.
-        options: Those of `ObjectDataModule`.
+        options: Those of `ObjectDataModule`. The `labels` "classes" are the folders' names, and "auto" takes those
+            where all files have one.
 
     Attributes:
         split: After `setup`, the names of each split's files.
     """
 
+    available_features = None
     layout_help = """\
 Any tree of point or mesh files will do for pretraining. For classes, use one of these:
   <root>/<class>/scan.ply
@@ -66,23 +66,20 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         self,
         root: str | Path | None = None,
         *,
-        labels: Literal["auto", "classes", "points"] = "auto",
         test_fraction: float = 0.2,
         split: str | Path | SavedSplit | None = None,
         classes: Sequence[str] | None = None,
         up_axis: UpAxis | None = None,
         block_size: float | None = None,
-        color: bool = False,
         columns: Columns | None = None,
         label_field: str | int | None = None,
         ignore_labels: Sequence[str | int] | None = None,
         balance: float | None = 0.0,
         skip_unreadable: bool = False,
-        whole_rooms: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(root, **{"batch_size": 16, **options})
-        require_choice("labels", labels, ("auto", "classes", "points"))
+        labels = self.labels
         require(0 < test_fraction < 1, "test_fraction", test_fraction, "above 0 and below 1")
         balance = 0.5 * (labels == "classes") if balance is None else balance
         require(0 <= balance <= 1, "balance", balance, "between 0 and 1")
@@ -98,15 +95,30 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             up_axis or ("z" if is_scene else "y"),
             block_size,
             columns=columns,
+            features=self.features,
         )
-        self.labels, self.num_features = labels, 3 * color
         self.label_field = f"column{label_field}" if isinstance(label_field, int) else label_field
         self.ignore_labels = (
             None if ignore_labels is None else [str(label).removesuffix(".0") for label in ignore_labels]
         )
         self.test_fraction, self.balance, self.classes = test_fraction, balance, classes
-        self.skip_unreadable, self.whole_rooms = skip_unreadable, whole_rooms
+        self.skip_unreadable = skip_unreadable
         self.split = read_split(Path(split).expanduser()) if isinstance(split, str | Path) else split
+
+    def check_labels(self) -> None:
+        """A folder's labels are known only once its files are read."""
+
+    def continue_from(self, preprocessing: Preprocessing, class_names: Sequence[str], split: SavedSplit | None) -> None:
+        super().continue_from(preprocessing, class_names, split)
+        self.preprocessing = replace(self.preprocessing, unit=preprocessing.unit)
+        self.split, self.classes = split or self.split, None if self.labels == "auto" else class_names
+
+    def name_test_cloud(self, position: int, cloud: Cloud) -> str:
+        assert self.split is not None
+        return printable(self.split["test"][position])
+
+    def list_unscored_files(self) -> list[Path]:
+        return [self.check_root() / name for part in ("train", "val") for name in (self.split or {}).get(part, ())]
 
     def list_unused_settings(self) -> dict[str, str]:
         unused = dict(self._unused_fractions)
@@ -118,11 +130,11 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             unused |= dict.fromkeys(("sampling", "normalize", "on_device"), "scenes are seen in columns, as they are")
         return unused
 
-    def _make_splits(self) -> dict[Split, Any]:
-        root = self._existing_root()
+    def make_splits(self) -> dict[Split, Any]:
+        root = self.check_root()
         entries = parse_layout(self._list_files(root))
         if self.labels == "classes" and (loose := [entry.name for entry in entries if entry.group is None]):
-            raise self._wrong_layout(f"{root / loose[0]} is not in the folder of a class. Move it into one.")
+            raise self.explain_layout(f"{root / loose[0]} is not in the folder of a class. Move it into one.")
         store, entries = self._read(root, entries)
         if self.labels == "points":
             self.point_class_names, numbers = name_point_classes(
@@ -131,16 +143,16 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             store.relabel = np.array(numbers, dtype=np.int16)
         labels = self._name_classes(root, entries)
         positions = self._divide(root, entries, store.digests)
-        positions["train"] = positions["train"][self._labelled(labels[positions["train"]])]
-        self._store, self._training = store, positions["train"]
+        positions["train"] = positions["train"][self._choose_labelled(labels[positions["train"]])]
+        train = positions["train"]
         if self.preprocessing.block_size is not None:
-            return room_splits(store, positions, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms)
+            return make_room_splits(store, positions, self.preprocessing, self.seed, self.labels == "points")
         whole = Objects(store, self.preprocessing, self.score_all_points)
         whole.labels = labels
         splits: dict[Split, Any] = {split: whole.subset(some) for split, some in positions.items() if len(some)}
-        counts = np.bincount(labels[self._training])[labels[self._training]]
+        counts = np.bincount(labels[train])[labels[train]]
         repeats = ((counts.max(initial=1) / counts) ** self.balance).round().astype(int)
-        return splits | {"train": whole.subset(self._training.repeat(repeats), self.seed)}
+        return splits | {"train": whole.subset(train.repeat(repeats), self.seed)}
 
     def _list_files(self, root: Path) -> list[Path]:
         """List the files without our own results, unless there are no others or the user has named a field."""
@@ -160,7 +172,6 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         reader = FileReader(
             self.preprocessing,
             max(mesh_points(self.preprocessing), _LABELLED_POINTS * is_labelled),
-            bool(self.num_features),
             is_labelled,
             self.label_field,
             keep_class_zero=self.ignore_labels == [] or "0" in (self.classes or ()),
@@ -192,6 +203,10 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
             originals = {digest.split("-")[1] for digest, ours in zip(digests, is_ours, strict=True) if not ours}
             for at in np.flatnonzero(is_ours).tolist():
                 splits[at] = _RESULT if digests[at].split("-")[1] in originals else splits[at]
+            if used := sum(ours and split in SPLITS for ours, split in zip(is_ours, splits, strict=True)):
+                warnings.warn(
+                    f"{used} files in {root} hold predictions of pointurrl, and are used as data.", stacklevel=2
+                )
         left_out = {root / entry.name: why for entry, why in zip(entries, splits, strict=True) if why not in SPLITS}
         self.passed_over.files |= left_out
         if left_out:
@@ -204,7 +219,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
                     f"{root} has no file for the {split} split: the model was trained on each, or on a copy of it. "
                     "Add files that it has not met, or start from another model."
                 )
-            raise self._wrong_layout(f"{root} has too few files to fill the {split} split. Add some.")
+            raise self.explain_layout(f"{root} has too few files to fill the {split} split. Add some.")
         self.split = {split: [entries[at].name for at in some.tolist()] for split, some in positions.items()}
         self.split["digests"] = {entry.name: digest for entry, digest in zip(entries, digests, strict=True)}
         self.trained_on = {digests[at]: False for at in positions["val"].tolist()}
@@ -225,14 +240,11 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         if self.labels == "classes" and not has_classes:
             if unknown := sorted(set(groups) - set(names)):
                 raise InputError(f"{root} has the class {unknown[0]}, which the model lacks. Remove it, or train anew.")
-            raise self._wrong_layout(f"{root} has only the class {names[0]}. Give the folder above two or more.")
+            raise self.explain_layout(f"{root} has only the class {names[0]}. Give the folder above two or more.")
         if self.labels == "points" or not has_classes:
             return np.zeros(len(entries), dtype=np.int64)
         self.class_names, numbers = tuple(names), {name: label for label, name in enumerate(names)}
         return np.array([numbers[group] for group in groups])
-
-    def point_class_counts(self) -> list[int]:
-        return self._store.count_point_labels(self._training, len(self.point_class_names))
 
 
 def _find_unit(paths: Sequence[Path]) -> float | None:

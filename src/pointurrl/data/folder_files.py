@@ -1,5 +1,6 @@
 """Reading one of the user's files for training, and naming the classes of the points of all of them."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from pointurrl.data.cache import Cloud
-from pointurrl.data.rooms import sorted_room
+from pointurrl.data.rooms import sort_cloud
 from pointurrl.errors import InputError
 from pointurrl.io import read_names
-from pointurrl.io.digests import digest_file, digest_points
+from pointurrl.io.digests import digest_file, digest_points, sketch_points
+from pointurrl.io.features import stack_features
 from pointurrl.io.labels import read_point_labels
 from pointurrl.io.points import read_one_of_many
 from pointurrl.io.strays import STRAYS
@@ -27,7 +29,6 @@ class FileReader:
     preprocessing: Preprocessing
     most_points: int
     """Of an object"""
-    has_color: bool
     is_labelled: bool
     label_field: str | None
     keep_class_zero: bool
@@ -35,10 +36,12 @@ class FileReader:
     def __call__(self, path: Path, label_file: Path | None) -> list[Cloud]:
         steps = self.preprocessing
         scan = read_one_of_many(path, steps.columns)
-        digest = f"{digest_file(path)}-{digest_points(scan.xyz)}"
+        # Formats repeat a mesh's vertices differently.
+        corners = scan.xyz if scan.vertices is None else np.unique(np.nan_to_num(scan.vertices), axis=0)
+        digest = f"{digest_file(path)}-{digest_points(scan.xyz)}-{sketch_points(corners)}"
         if scan.is_mesh and len(scan) < steps.num_points:
             scan = read_one_of_many(path, steps.columns, steps.num_points)
-        points, names, labels = scan.as_array(self.has_color), None, None
+        points, names, labels = stack_features(scan, steps.features.names), None, None
         frame, is_stray = steps.fit_frame(points, str(path), scan.units)
         if self.is_labelled:
             is_named = self.label_field is None and len(steps.columns or ()) == 4 and "label" in scan.fields
@@ -55,7 +58,7 @@ class FileReader:
             rows = rows[even_sample(points[rows, :3], self.most_points, frame.rotation)]
         kept = frame.to_model(points[rows]).astype(np.float32)
         cloud = Cloud(kept, 0, None if labels is None else labels[rows], names, digest, dropped)
-        return [cloud if steps.block_size is None else sorted_room(cloud)]
+        return [cloud if steps.block_size is None else sort_cloud(cloud)]
 
 
 def name_point_classes(
@@ -75,6 +78,10 @@ def name_point_classes(
         meanings = {} if any(map(str.isdecimal, trained)) else {str(at): name for at, name in enumerate(trained)}
     ignored = {*ignored, *(meanings.get(label, label) for label in ignored)}
     named = [meanings.get(label, label) for label in labels]
+    if ignored and ignored.isdisjoint(named):
+        warnings.warn(
+            f"No file in {root} has a label that data.ignore_labels lists. Check their spelling.", stacklevel=2
+        )
     found = {name for name in named if name and not (name[0] == "-" and name[1:].isdecimal()) and name not in ignored}
     names = trained or [name for name in listed if name not in ignored]
     if not names:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pointurrl.data.base import Split
 from pointurrl.data.folder_layout import Entry, check_split_folders
 from pointurrl.errors import reading
-from pointurrl.io.digests import digest_ends
+from pointurrl.io.digests import digest_ends, match_sketches
 from pointurrl.io.text import printable
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -47,7 +47,7 @@ def assign_splits(
     """Give each file its split, or the reason why it is in none: as `saved`, as the folders say, or by `fractions`.
 
     Args:
-        digests: Of each file: that of its bytes and that of its points, joined by a hyphen.
+        digests: Of each file: those of its bytes and of its points, and their sketch, joined by hyphens.
         seen: The digests of what the model has met before, each with whether it was trained on its labels.
     """
     known = [*seen, *(saved["digests"].values() if saved else ())]
@@ -55,7 +55,7 @@ def assign_splits(
         earlier = [digest_ends(root / entry.name) for entry in entries]
     else:
         earlier = [""] * len(entries)
-    objects = _find_objects(entries, digests, earlier)
+    objects = _find_objects(entries, digests, earlier, known)
     # No test object was ever met. A validation object may have been, but without its labels.
     barred: dict[str, set[str]] = {
         "test": {key for digest in seen for key in digest.split("-")},
@@ -78,8 +78,13 @@ def assign_splits(
     return list(map(check, objects, splits))
 
 
-def _find_objects(entries: Sequence[Entry], digests: Sequence[str], earlier: Sequence[str]) -> list[_Object]:
-    """Give each file's object. The `earlier` digests join its keys, but are too weak to say that two files are one."""
+def _find_objects(
+    entries: Sequence[Entry], digests: Sequence[str], earlier: Sequence[str], known: Sequence[str]
+) -> list[_Object]:
+    """Give each file's object. The `earlier` digests join its keys, but are too weak to say that two files are one.
+
+    So do the sketches among the `known` digests that match its own.
+    """
     from scipy.cluster.hierarchy import DisjointSet
 
     stems = [f"/{entry.stem}" for entry in entries]
@@ -87,6 +92,10 @@ def _find_objects(entries: Sequence[Entry], digests: Sequence[str], earlier: Seq
     for stem, digest in zip(stems, digests, strict=True):
         for key in digest.split("-"):
             sets.merge(stem, key)
+    for pair in match_sketches(digest.rpartition("-")[2] for digest in (*digests, *known) if ":" in digest):
+        for sketch in pair:
+            sets.add(sketch)
+        sets.merge(*pair)
     members = defaultdict(list)
     for at, stem in enumerate(stems):
         members[sets[stem]].append(at)

@@ -38,6 +38,7 @@ class ModelNetDataModule(ObjectDataModule):
         num_classes: 40 or 10. ModelNet10 can be read from a copy of ModelNet40.
     """
 
+    available_features = ("normals",)
     layout_help = """\
 ModelNet is read in any of these layouts:
   <root>/<class>/{train,test}/<class>_0001.off
@@ -50,14 +51,14 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
         require_choice("num_classes", num_classes, CLASS_NAMES)
         self.class_names = CLASS_NAMES[num_classes]
 
-    def _cache_settings(self) -> dict[str, Any]:
-        return super()._cache_settings() | {"mesh_points": mesh_points(self.preprocessing)}
+    def list_cache_settings(self) -> dict[str, Any]:
+        return super().list_cache_settings() | {"mesh_points": mesh_points(self.preprocessing)}
 
-    def _sources(self) -> dict[Split, list[Source]]:
+    def list_sources(self) -> dict[Split, list[Source]]:
         size = len(self.class_names)
         if self.root is None:
             self.root = download(*DOWNLOADS[size], remedy="Try again, or set data.root to a copy of ModelNet.")
-        root = self._existing_root()
+        root = self.check_root()
         # An archive unpacks into a folder of its own.
         for folder in (root, root / f"ModelNet{size}"):
             if find_files(folder, "*.h5"):
@@ -67,7 +68,7 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
             if next(folder.glob("*/t*/*.off"), None):
                 self.preprocessing = replace(self.preprocessing, up_axis="z")
                 return {split: self._meshes(folder, split) for split in _SPLITS}
-        raise self._wrong_layout(f"data.root: {root} does not hold ModelNet.")
+        raise self.explain_layout(f"data.root: {root} does not hold ModelNet.")
 
     def _label(self, name: str, source: Path) -> int | None:
         """None for a class of ModelNet40 that ModelNet10 lacks."""
@@ -83,7 +84,7 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
         lists = [root / f"modelnet{size}_{split}.txt" for size in (len(self.class_names), 40)]
         listing = next((path for path in lists if path.is_file()), None)
         if listing is None:
-            raise self._wrong_layout(f"{lists[0]} is missing.")
+            raise self.explain_layout(f"{lists[0]} is missing.")
         read = partial(read_table, columns=3, delimiter=",")
         sources = []
         for shape in read_names(listing):
@@ -103,7 +104,7 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
             largest = max(read_hdf5(path, "label")[0].max(initial=0) for path in find_files(root, "*.h5"))
             stored_names = list(CLASS_NAMES[10 if largest < 10 and len(self.class_names) == 10 else 40])
         if paths and paths[0].is_file() and {"pid", "seg", "mask"} & hdf5_keys(paths[0]):
-            raise self._wrong_layout(f"{paths[0]} labels single points, so it is of another dataset than ModelNet.")
+            raise self.explain_layout(f"{paths[0]} labels single points, so it is of another dataset than ModelNet.")
         relabel = [self._label(name, names_file) for name in stored_names]
         sources = (hdf5_source(path, relabel, self.preprocessing) for path in paths)
         return [replace(source, files=[*source.files, *root.glob(names_file.name)]) for source in sources]

@@ -1,6 +1,7 @@
 """Datasets of single objects."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable
 from copy import copy
 from pathlib import Path
 from typing import Any, Literal
@@ -11,11 +12,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pointurrl import ops
 from pointurrl.data.base import Batch, Batches, PointDataModule, Split
-from pointurrl.data.cache import CloudStore, Source, cached
-from pointurrl.data.resident import Resident, fits
+from pointurrl.data.cache import Cloud, CloudStore, Source, cached
+from pointurrl.data.resident import Resident, fits_on_device
 from pointurrl.errors import require
+from pointurrl.io.digests import digest_file
+from pointurrl.io.features import NORMALS
+from pointurrl.rebuilding import Rebuildable, takes_argument
 from pointurrl.transforms import Preprocessing
-from pointurrl.transforms.augmentation import flip
+from pointurrl.transforms.augmentation import Flip, augment
 
 
 class Objects(Batches):
@@ -43,11 +47,19 @@ class Objects(Batches):
     def fingerprint(self) -> str:
         return self.store.fingerprint(self.indices, self.labels)
 
+    def pick_examples(self, count: int) -> list[tuple[int, Cloud]]:
+        """Pick one object of each of the commonest classes, then a second of each, and so on."""
+        sizes, turns = np.bincount(self.labels), np.empty(len(self), dtype=int)
+        for label in np.flatnonzero(sizes):
+            turns[self.labels == label] = np.arange(sizes[label])
+        chosen = np.lexsort((-sizes[self.labels], turns))[:count].tolist()
+        return [(at, self.store[self.indices[at]]._replace(label=int(self.labels[at]))) for at in chosen]
+
     def __getitems__(self, keys: list[int]) -> Batch:
         positions = np.remainder(keys, len(self))
         clouds = [self.store[index] for index in self.indices[positions]]
         points = [cloud.points for cloud in clouds]
-        drawn = self.preprocessing.draw(
+        drawn = self.preprocessing.sample_indices(
             points, None if self.seed is None else np.random.default_rng([self.seed, *keys])
         )
 
@@ -55,6 +67,7 @@ class Objects(Batches):
             return np.stack([array.take(rows, axis=0) for array, rows in zip(arrays, drawn, strict=True)])
 
         arrays = {"points": sample(points), "labels": self.labels[positions], "indices": self.indices[positions]}
+        arrays |= {"targets": self.store.targets[arrays["indices"]]} if self.store.targets.size else {}
         batch = {key: torch.from_numpy(value) for key, value in arrays.items()}
         if point_labels := [cloud.point_labels for cloud in clouds if cloud.point_labels is not None]:
             batch["point_labels"] = torch.from_numpy(sample(point_labels)).long()
@@ -64,8 +77,8 @@ class Objects(Batches):
         return batch
 
 
-class ObjectDataModule(PointDataModule):
-    """The base of datasets of single objects. A subclass sets `class_names` and lists its `_sources`.
+class ObjectDataModule(Rebuildable, PointDataModule):
+    """The base of datasets of single objects. A subclass sets `class_names` and implements `list_sources`.
 
     Args:
         num_points, normalize, sampling: See `pointurrl.transforms.Preprocessing`.
@@ -74,12 +87,7 @@ class ObjectDataModule(PointDataModule):
         label_fraction, labels_per_class: Train on only this share of each class (at least one object), and on at most
             this many. The seed chooses which.
         options: Those of `PointDataModule`.
-
-    Attributes:
-        part_names: For a dataset with part labels, those of each class. Parts are numbered through all classes in turn.
     """
-
-    part_names: Mapping[str, Sequence[str]] = {}
 
     def __init__(
         self,
@@ -94,55 +102,60 @@ class ObjectDataModule(PointDataModule):
         **options: Any,
     ) -> None:
         super().__init__(root, **options)
-        self.preprocessing, self.score_all_points = Preprocessing(num_points, normalize, sampling), score_all_points
+        self.preprocessing = Preprocessing(num_points, normalize, sampling, features=self.features)
+        self.score_all_points = score_all_points
         require(0 < label_fraction <= 1, "label_fraction", label_fraction, "above 0 and at most 1")
         require(labels_per_class is None or labels_per_class > 0, "labels_per_class", labels_per_class, "at least 1")
         self.on_device, self.label_fraction, self.labels_per_class = on_device, label_fraction, labels_per_class
         self._resident: Resident | None = None
         self.point_class_names = tuple(f"{name}_{part}" for name, parts in self.part_names.items() for part in parts)
 
-    def _sources(self) -> dict[Split, list[Source]]:
-        """The sources of "train" and "test". Their clouds come from `sources.as_cloud`."""
-        raise NotImplementedError
+    def list_sources(self) -> dict[Split, list[Source]]:
+        """List the sources of "train" and of "test", as `file_source` makes them."""
+        raise NotImplementedError(f"{type(self).__name__} must implement list_sources.")
 
-    def _cache_settings(self) -> dict[str, Any]:
-        """All that the stored clouds depend on, besides their files."""
+    def list_cache_settings(self) -> dict[str, Any]:
+        """Give all that the cached clouds depend on, besides their files."""
         frame = {"normalize": self.preprocessing.normalize, "up_axis": self.preprocessing.up_axis}
-        return {"root": self.root, "classes": self.class_names} | frame
+        return {"root": self.root, "classes": self.class_names, "features": self.features.names} | frame
 
-    def _make_splits(self) -> dict[Split, Any]:
+    def _describe_own_code(self) -> dict[str, Any]:
+        """Tie the cache of a user's dataset to its code and its own arguments, which may change how files are read."""
+        if type(self).__module__.startswith("pointurrl."):
+            return {}
+        own = {name: value for name, value in self.arguments.items() if not takes_argument(ObjectDataModule, name)}
+        file = getattr(sys.modules.get(type(self).__module__), "__file__", None)
+        # A notebook's class has no file, so it is read anew for each definition.
+        return {"own": own, "code": digest_file(Path(file)) if file and Path(file).is_file() else id(type(self))}
+
+    def make_splits(self) -> dict[Split, Any]:
         whole = {}
-        for split, sources in self._sources().items():
+        for split, sources in self.list_sources().items():
             name = f"{type(self).__name__.removesuffix('DataModule')}-{split}"
-            whole[split] = Objects(
-                cached(name, self._cache_settings(), sources), self.preprocessing, self.score_all_points
-            )
+            store = cached(name, self.list_cache_settings() | self._describe_own_code(), sources)
+            whole[split] = Objects(store, self.preprocessing, self.score_all_points)
             if len(whole[split]) == 0:
-                raise self._wrong_layout(f"The {split} split in {self.root} is empty.")
+                raise self.explain_layout(f"The {split} split in {self.root} is empty.")
         kept, held_out = stratified_split(whole["train"].labels, self.val_fraction)
-        kept = kept[self._labelled(whole["train"].labels[kept])]
+        kept = kept[self._choose_labelled(whole["train"].labels[kept])]
         splits: dict[Split, Any] = {"train": whole["train"].subset(kept, self.seed), "test": whole["test"]}
         if self.val_fraction:
             require(len(held_out) > 0, "data.val_fraction", self.val_fraction, "large enough to hold out a shape")
             splits["val"] = whole["train"].subset(held_out)
         return splits
 
-    def _labelled(self, labels: np.ndarray) -> np.ndarray:
-        """Which of the training objects, whose classes are `labels`, are trained on."""
+    def _choose_labelled(self, labels: np.ndarray) -> np.ndarray:
+        """Mark which of the training objects, whose classes are `labels`, are trained on."""
         rng = np.random.default_rng(self.seed)
-        return _some_of_each(
+        return _choose_from_each(
             labels, lambda size: min(max(1, round(self.label_fraction * size)), self.labels_per_class or size), rng
         )
-
-    def point_class_counts(self) -> list[int]:
-        train = self.splits["train"]
-        return train.store.count_point_labels(train.indices, len(self.point_class_names))
 
     def _training_batches(self) -> Batches:
         train = self.splits["train"]
         if self.on_device and self.trainer is not None and isinstance(train, Objects):
             device = self.trainer.strategy.root_device
-            if fits(train.store, train.indices, device):
+            if fits_on_device(train.store, train.indices, device):
                 self._resident = self._resident or Resident(train.store, train.indices, train.labels, device)
         return self._resident or train
 
@@ -151,17 +164,17 @@ class ObjectDataModule(PointDataModule):
 
     def finish_batch(self, batch: Batch, random: bool) -> Batch:
         if self._resident and "positions" in batch:
-            batch = self._resident.draw(batch["positions"], self.preprocessing)
+            batch = self._resident.sample_batch(batch["positions"], self.preprocessing)
         if self.preprocessing.sampling == "fps":
-            kept = self.preprocessing.thin(batch["points"][..., :3], random)
+            kept = self.preprocessing.subsample(batch["points"][..., :3], random)
             batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}
         if random and self.preprocessing.up_axis == "any":  # Which way a principal axis points is partly chance.
-            batch = batch | {"points": flip(batch["points"])}
+            batch = augment(batch, [Flip()], self.features.locate(NORMALS))
         return super().finish_batch(batch, random)
 
 
-def _some_of_each(labels: np.ndarray, count: Callable[[int], int], rng: np.random.Generator) -> np.ndarray:
-    """A mask with `count(size)` members of each class."""
+def _choose_from_each(labels: np.ndarray, count: Callable[[int], int], rng: np.random.Generator) -> np.ndarray:
+    """Make a mask with `count(size)` members of each class."""
     chosen = np.zeros(len(labels), dtype=bool)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
@@ -170,6 +183,6 @@ def _some_of_each(labels: np.ndarray, count: Callable[[int], int], rng: np.rando
 
 
 def stratified_split(labels: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:
-    """The positions that are kept and those held out: `fraction` of each class, but never all of it."""
-    held_out = _some_of_each(labels, lambda size: min(round(fraction * size), size - 1), np.random.default_rng(0))
+    """Give the positions that are kept and those held out: `fraction` of each class, but never all of it."""
+    held_out = _choose_from_each(labels, lambda size: min(round(fraction * size), size - 1), np.random.default_rng(0))
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

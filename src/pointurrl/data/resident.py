@@ -10,7 +10,7 @@ from pointurrl.transforms import Preprocessing
 
 
 class Resident(Batches):
-    """Its batches hold only `positions`, of which `draw` makes points.
+    """Its batches hold only `positions`, of which `sample_batch` makes points.
 
     Args:
         indices, labels: Of the split's clouds in `store`.
@@ -22,6 +22,7 @@ class Resident(Batches):
         sizes = torch.from_numpy(store.sizes[indices])
         self.largest, self.sizes, self.starts = int(sizes.max()), sizes.to(device), (sizes.cumsum(0) - sizes).to(device)
         self.labels = torch.from_numpy(labels).to(device)
+        self.targets = torch.from_numpy(store.targets[indices]).to(device)
         first, total = store[indices[0]], int(sizes.sum())
         self.arrays = {"points": torch.empty(total, first.points.shape[1], device=device)}
         if first.point_labels is not None:
@@ -38,17 +39,21 @@ class Resident(Batches):
     def __getitems__(self, keys: list[int]) -> Batch:
         return {"positions": torch.tensor(keys) % len(self)}
 
-    def draw(self, positions: Tensor, preprocessing: Preprocessing) -> Batch:
-        """What `Objects` gives with a seed: each cloud's points at random, and repeats only where it has too few."""
+    def sample_batch(self, positions: Tensor, preprocessing: Preprocessing) -> Batch:
+        """Give what `Objects` does with a seed: random points, with repeats only where a cloud has too few."""
         sizes, slots = self.sizes[positions, None], torch.arange(self.largest, device=positions.device)
         order = (torch.rand(len(positions), self.largest, device=positions.device) + (slots >= sizes)).argsort(dim=1)
-        turns = torch.arange(preprocessing.drawn_count(self.largest), device=positions.device) % sizes
+        turns = torch.arange(preprocessing.count_sampled(self.largest), device=positions.device) % sizes
         rows = self.starts[positions, None] + order.gather(1, turns)
         batch = {name: array[rows] if name == "points" else array[rows].long() for name, array in self.arrays.items()}
-        return batch | {"labels": self.labels[positions]}
+        return (
+            batch
+            | {"labels": self.labels[positions]}
+            | ({"targets": self.targets[positions]} if self.targets.numel() else {})
+        )
 
 
-def fits(store: CloudStore, indices: np.ndarray, device: torch.device) -> bool:
-    """Whether the clouds would leave a GPU half its free memory."""
+def fits_on_device(store: CloudStore, indices: np.ndarray, device: torch.device) -> bool:
+    """Tell whether the clouds would leave a GPU half its free memory."""
     needed = store.sizes[indices].sum() * (store.points(indices[0])[0].nbytes + 2)
     return device.type != "cuda" or needed < torch.cuda.mem_get_info(device)[0] / 2

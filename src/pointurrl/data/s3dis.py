@@ -11,8 +11,8 @@ import numpy as np
 from pointurrl.data.base import PointDataModule, Split
 from pointurrl.data.cache import Cloud, Source, cached
 from pointurrl.data.objects import stratified_split
-from pointurrl.data.rooms import room_splits, sorted_room
-from pointurrl.data.sources import as_cloud, checked_labels
+from pointurrl.data.rooms import make_room_splits, sort_cloud
+from pointurrl.data.sources import as_cloud, check_labels
 from pointurrl.errors import InputError, require
 from pointurrl.io import find_files, read_npy, read_table
 from pointurrl.transforms import Preprocessing
@@ -32,12 +32,12 @@ class S3DISDataModule(PointDataModule):
     Args:
         test, val: Areas ("Area_5" or 5) and rooms ("Area_6/office_1", or "office_1" for that room of every area).
         block_size: The width of a block in metres.
-        color: Give the model each point's colour too.
-        whole_rooms: Score whole rooms. Otherwise fixed blocks are scored, as pretraining needs.
-        options: Those of `PointDataModule`. `val_fraction` is a share of the rooms.
+        options: Those of `PointDataModule`. `val_fraction` is a share of the rooms. With the `labels` "points",
+            whole rooms are scored, and otherwise fixed blocks, as pretraining needs.
     """
 
     point_class_names = CLASS_NAMES
+    available_features = ("color",)
     layout_help = """\
 S3DIS needs an agreement (https://goo.gl/forms/4SoGp4KtH1jfRqEj2), so it is not downloaded for you.
 Any of these layouts is read:
@@ -52,26 +52,25 @@ Any of these layouts is read:
         val: Sequence[str | int] | str | int = (),
         num_points: int = 2048,
         block_size: float = 1.0,
-        color: bool = False,
-        whole_rooms: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(root, **{"batch_size": 32, "augmentation": "scale", **options})
+        super().__init__(root, **{"batch_size": 32, "augmentation": "scale", "labels": "points", **options})
         self.held_out = {
             split: [names] if isinstance(names, str | int) else list(names)
             for split, names in (("test", test), ("val", val))
         }
         require(bool(self.held_out["test"]), "test", test, "at least one area or room")
         require(not (val and self.val_fraction), "val_fraction", self.val_fraction, "0 where data.val names rooms")
-        self.preprocessing = Preprocessing(num_points, normalize=False, up_axis="z", block_size=block_size, unit=1.0)
-        self.num_features, self.whole_rooms = 3 * color, whole_rooms
+        self.preprocessing = Preprocessing(
+            num_points, normalize=False, up_axis="z", block_size=block_size, unit=1.0, features=self.features
+        )
 
     def _find_rooms(self) -> dict[str, tuple[RoomReader, list[Path]]]:
-        """Each room's reader and files, by "Area_1/office_1"."""
-        root = self._existing_root()
+        """Find each room's reader and files, by "Area_1/office_1"."""
+        root = self.check_root()
         rooms: dict[str, tuple[RoomReader, list[Path]]] = {}
         for path in find_files(root, "Area_*/*/coord.npy"):
-            names = ["coord.npy", "segment.npy", *(["color.npy"] if self.num_features else [])]
+            names = ["coord.npy", "segment.npy", *(["color.npy"] if self.features.names else [])]
             rooms["/".join(path.parts[-3:-1])] = _read_pointcept, [path.with_name(name) for name in names]
         for path in [] if rooms else find_files(root, "Area_*_*.npy") or find_files(root, "raw/Area_*_*.npy"):
             rooms[re.sub(r"^(Area_\d+)_", r"\1/", path.stem)] = _read_room_array, [path]
@@ -81,7 +80,7 @@ Any of these layouts is read:
             if original == path or not original.exists():
                 rooms.setdefault("/".join(path.parts[-4:-2]), (_read_annotations, []))[1].append(path)
         if not rooms:
-            raise self._wrong_layout(f"data.root: {root} does not hold S3DIS.")
+            raise self.explain_layout(f"data.root: {root} does not hold S3DIS.")
         return dict(sorted(rooms.items()))
 
     def _matching(self, split: str, rooms: list[str]) -> np.ndarray:
@@ -99,7 +98,7 @@ Any of these layouts is read:
             chosen |= matches
         return chosen
 
-    def _make_splits(self) -> dict[Split, Any]:
+    def make_splits(self) -> dict[Split, Any]:
         found = self._find_rooms()
         names = list(found)
         test, val = self._matching("test", names), self._matching("val", names)
@@ -123,27 +122,21 @@ Any of these layouts is read:
                     f"Give data.{split} the rooms that its own run held out."
                 )
         self.trained_on = dict.fromkeys(keys[~test].tolist(), False)
-        self.trained_on |= dict.fromkeys(keys[train[kept]].tolist(), self.whole_rooms)
+        self.trained_on |= dict.fromkeys(keys[train[kept]].tolist(), self.labels == "points")
         sources = [
             Source(files, partial(_read_room, read, files, self.preprocessing)) for read, files in found.values()
         ]
-        settings = {"root": self.root, "classes": CLASS_NAMES, "color": self.num_features}
-        self._store = cached("S3DIS", settings | {"block_size": self.preprocessing.block_size}, sources)
-        self._train_rooms = train[kept]
-        held_out["train"] = self._train_rooms
-        return room_splits(
-            self._store, held_out, self.preprocessing, 3 + self.num_features, self.seed, self.whole_rooms
-        )
-
-    def point_class_counts(self) -> list[int]:
-        return self._store.count_point_labels(self._train_rooms, len(CLASS_NAMES))
+        settings = {"root": self.root, "classes": CLASS_NAMES, "color": self.features.count}
+        store = cached("S3DIS", settings | {"block_size": self.preprocessing.block_size}, sources)
+        held_out["train"] = train[kept]
+        return make_room_splits(store, held_out, self.preprocessing, self.seed, whole_rooms=self.labels == "points")
 
 
 def _read_room(read: RoomReader, files: list[Path], preprocessing: Preprocessing) -> list[Cloud]:
     points, labels = read(files)
     name = files[0] if len(files) == 1 else files[0].parent
-    labels = checked_labels(labels, len(points), range(len(CLASS_NAMES)), name)
-    return [sorted_room(as_cloud(points, 0, preprocessing, name, labels, channels=points.shape[1]))]
+    labels = check_labels(labels, len(points), range(len(CLASS_NAMES)), name)
+    return [sort_cloud(as_cloud(points, 0, preprocessing, name, labels))]
 
 
 def _columns(path: Path, count: int) -> np.ndarray:

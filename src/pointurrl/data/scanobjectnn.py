@@ -45,17 +45,17 @@ Unpack h5_files.zip, which gives:
         require_choice("variant", variant, VARIANTS)
         self.variant = variant
 
-    def _cache_settings(self) -> dict[str, Any]:
-        return super()._cache_settings() | {"variant": self.variant}
+    def list_cache_settings(self) -> dict[str, Any]:
+        return super().list_cache_settings() | {"variant": self.variant}
 
-    def _sources(self) -> dict[Split, list[Source]]:
-        root, (name, ending) = self._existing_root(), VARIANTS[self.variant]
+    def list_sources(self) -> dict[Split, list[Source]]:
+        root, (name, ending) = self.check_root(), VARIANTS[self.variant]
         folder = (
             root if root.name == name else root / "h5_files" / name if (root / "h5_files").is_dir() else root / name
         )
         paths: dict[Split, Path] = {"train": folder / f"training_{ending}", "test": folder / f"test_{ending}"}
         for path in paths.values():
             if not path.is_file():
-                raise self._wrong_layout(f"data.root: {path} is missing.")
+                raise self.explain_layout(f"data.root: {path} is missing.")
         labels = list(range(len(self.class_names)))
         return {split: [hdf5_source(path, labels, self.preprocessing)] for split, path in paths.items()}

@@ -36,6 +36,7 @@ class ShapeNet55DataModule(ObjectDataModule):
     """
 
     class_names = tuple(SYNSETS.values())
+    available_features = ("normals",)
     layout_help = """\
 ShapeNet needs its owners' approval, so it is not downloaded for you. Either layout is read:
   <root>/shapenet_pc/<synset>-<id>.npy and <root>/ShapeNet-55/{train,test}.txt
@@ -43,14 +44,14 @@ ShapeNet needs its owners' approval, so it is not downloaded for you. Either lay
   <root>/<synset>/<id>/models/model_normalized.obj
       The meshes: https://huggingface.co/datasets/ShapeNet/ShapeNetCore"""
 
-    def _cache_settings(self) -> dict[str, Any]:
-        return super()._cache_settings() | {"mesh_points": mesh_points(self.preprocessing)}
+    def list_cache_settings(self) -> dict[str, Any]:
+        return super().list_cache_settings() | {"mesh_points": mesh_points(self.preprocessing)}
 
-    def _sources(self) -> dict[Split, list[Source]]:
-        root = self._existing_root()
+    def list_sources(self) -> dict[Split, list[Source]]:
+        root = self.check_root()
         sampled = (root / "shapenet_pc").is_dir()
         if not sampled and not next(root.glob(f"*/*/{_MESH}"), None):
-            raise self._wrong_layout(f"data.root: {root} does not hold ShapeNet.")
+            raise self.explain_layout(f"data.root: {root} does not hold ShapeNet.")
         folder = root if (root / "train.txt").is_file() else root / "ShapeNet-55"
         sources: dict[Split, list[Source]] = {"train": [], "test": []}
         if not sampled and not (folder / "train.txt").is_file():
@@ -63,7 +64,7 @@ ShapeNet needs its owners' approval, so it is not downloaded for you. Either lay
         for split, found in sources.items():
             listing = folder / f"{split}.txt"
             if not listing.is_file():
-                raise self._wrong_layout(f"{listing} is missing.")
+                raise self.explain_layout(f"{listing} is missing.")
             for name in read_names(listing):
                 synset, _, shape = name.removesuffix(".npy").partition("-")
                 label = _label(synset, listing)

@@ -13,7 +13,7 @@ import numpy as np
 from pointurrl.data.base import Split
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.data.objects import ObjectDataModule
-from pointurrl.data.sources import as_cloud, checked_labels
+from pointurrl.data.sources import as_cloud, check_labels
 from pointurrl.errors import InputError, reading
 from pointurrl.io import find_files, read_hdf5, read_table
 from pointurrl.transforms import Preprocessing
@@ -35,6 +35,7 @@ class ShapeNetPartDataModule(ObjectDataModule):
     """ShapeNetPart as text or HDF5. The dataset does not name its parts, so they are numbered within each category."""
 
     class_names = tuple(CATEGORIES)
+    available_features = ("normals",)
     part_names = {name: tuple(map(str, range(count))) for name, (_, count) in CATEGORIES.items()}  # noqa: RUF012
     layout_help = """\
 ShapeNet needs its owners' approval (https://huggingface.co/ShapeNet), so ShapeNetPart is not downloaded for you.
@@ -47,8 +48,8 @@ Either layout is read:
     def __init__(self, root: str | Path | None = None, **options: Any) -> None:
         super().__init__(root, **{"num_points": 2048, "batch_size": 16, "augmentation": "scale", **options})
 
-    def _sources(self) -> dict[Split, list[Source]]:
-        root = self._existing_root()
+    def list_sources(self) -> dict[Split, list[Source]]:
+        root = self.check_root()
         if find_files(root, "*.h5"):
             return {
                 split: [
@@ -58,7 +59,7 @@ Either layout is read:
                 for split, names in _LISTS.items()
             }
         if not (root / "train_test_split").is_dir():
-            raise self._wrong_layout(f"data.root: {root} does not hold ShapeNetPart.")
+            raise self.explain_layout(f"data.root: {root} does not hold ShapeNetPart.")
         return {
             split: [source for name in names for source in self._listed(root, name)] for split, names in _LISTS.items()
         }
@@ -66,7 +67,7 @@ Either layout is read:
     def _listed(self, root: Path, name: str) -> Iterator[Source]:
         listing = root / "train_test_split" / f"shuffled_{name}_file_list.json"
         if not listing.is_file():
-            raise self._wrong_layout(f"{listing} is missing.")
+            raise self.explain_layout(f"{listing} is missing.")
         with reading(listing, "a list of shapes"):
             shapes = [(entry.split("/")[-2], entry.split("/")[-1]) for entry in json.loads(listing.read_bytes())]
         for synset, shape in shapes:
@@ -82,15 +83,15 @@ Either layout is read:
 
 
 def _shape(xyz: np.ndarray, parts: np.ndarray, label: int, preprocessing: Preprocessing, name: object) -> Cloud:
-    return as_cloud(xyz, label, preprocessing, name, checked_labels(parts, len(xyz), _PARTS[label], name))
+    return as_cloud(xyz, label, preprocessing, name, check_labels(parts, len(xyz), _PARTS[label], name))
 
 
 def _read_text(path: Path, label: int, preprocessing: Preprocessing) -> list[Cloud]:
     table = read_table(path, columns=4)
-    return [_shape(table[:, :3], table[:, -1], label, preprocessing, path)]
+    return [_shape(table[:, :-1], table[:, -1], label, preprocessing, path)]
 
 
 def _read_hdf5(path: Path, preprocessing: Preprocessing) -> Iterator[Cloud]:
     points, labels, parts = read_hdf5(path, "data", "label", ("pid", "seg"))
-    for index, label in enumerate(checked_labels(labels, len(points), range(len(CATEGORIES)), path)):
+    for index, label in enumerate(check_labels(labels, len(points), range(len(CATEGORIES)), path)):
         yield _shape(points[index], parts[index], label, preprocessing, f"{path}, shape {index},")

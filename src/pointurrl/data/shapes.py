@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise, product
 import numpy as np
 from numpy.random import Generator
 
-from pointurrl.data.surfaces import Surface, ball, box, cylinder, lathe, rod, turn
+from pointurrl.data.surfaces import Surface, ball, box, cylinder, lathe, rod, sample_by_area, turn
 
 Parts = list[list[Surface]]
 _SIDES = (-1, 1)
@@ -205,10 +205,7 @@ def generate_shape(label: int, num_points: int, rng: Generator) -> tuple[np.ndar
         Points (N, 3) in random order, and their parts (N,), numbered through all the classes of `PART_NAMES`.
     """
     parts = _DESIGNS[CLASS_NAMES[label]][0](rng)
-    surfaces = [surface for part in parts for surface in part]
-    areas = np.array([surface.area for surface in surfaces])
-    counts = rng.multinomial(num_points, areas / areas.sum())
-    points = np.concatenate([surface.sample(rng, count) for surface, count in zip(surfaces, counts, strict=True)])
+    points, counts = sample_by_area([surface for part in parts for surface in part], rng, num_points)
     point_labels = np.repeat(np.repeat(np.arange(len(parts)), list(map(len, parts))), counts) + _FIRST_PART[label]
     order = rng.permutation(num_points)
     return points[order] @ turn(1, rng.uniform(0, 2 * np.pi)), point_labels[order]

@@ -22,14 +22,15 @@ class Surface(NamedTuple):
         return Surface(self.area * factor**2, lambda rng, count: factor * self.sample(rng, count))
 
 
-def joined(surfaces: Sequence[Surface]) -> Surface:
+def sample_by_area(surfaces: Sequence[Surface], rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Share `count` points out among surfaces by their areas. Give the points (count, 3), and how many each got."""
     areas = np.array([surface.area for surface in surfaces])
+    counts = rng.multinomial(count, areas / areas.sum())
+    return np.concatenate([one.sample(rng, share) for one, share in zip(surfaces, counts, strict=True)]), counts
 
-    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
-        counts = rng.multinomial(count, areas / areas.sum())
-        return np.concatenate([surface.sample(rng, share) for surface, share in zip(surfaces, counts, strict=True)])
 
-    return Surface(areas.sum(), sample)
+def joined(surfaces: Sequence[Surface]) -> Surface:
+    return Surface(np.sum([one.area for one in surfaces]), lambda rng, count: sample_by_area(surfaces, rng, count)[0])
 
 
 def turn(axis: int, angle: float) -> np.ndarray:

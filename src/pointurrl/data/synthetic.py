@@ -44,14 +44,14 @@ class SyntheticDataModule(ObjectDataModule):
         points, parts = shapes.generate_shape(label, num_points, rng)
         return points, label, parts
 
-    def _cache_settings(self) -> dict[str, Any]:
-        return super()._cache_settings() | {
+    def list_cache_settings(self) -> dict[str, Any]:
+        return super().list_cache_settings() | {
             "generator": shapes.__file__,
             "sizes": self.sizes,
             "num_points": self.preprocessing.num_points,
         }
 
-    def _sources(self) -> dict[Split, list[Source]]:
+    def list_sources(self) -> dict[Split, list[Source]]:
         generator_code = [Path(str(module.__file__)) for module in (assemblies, shapes, surfaces)]
         generate = partial(_generate, self._shape, self.preprocessing)
         return {

@@ -24,7 +24,7 @@ _ARRAY_PARTS = (
 )
 # The names that arrays go by in NPZ files.
 _POINT_ARRAYS = ("points", "xyz", "coord", "coords", "pos", "positions", "vertices", "pointcloud", "point_cloud")
-_FACE_ARRAYS = ("faces", "face", "triangles", "tris", "f")
+_FACE_ARRAYS = ("faces", "face", "triangles", "tris", "f", "indices")
 _TRIPLES = {**dict.fromkeys(("color", "colors", "colours", "rgb"), COLORS), "normal": NORMALS, "normals": NORMALS}
 SCENE_FILE = "coord.npy"
 """In Pointcept's layout a scene is a folder, with this file and one for each further field"""
@@ -91,6 +91,13 @@ def read_npy_points(path: Path, columns: Columns | None = None) -> PointCloud:
     return _with_fields(cloud, arrays)
 
 
+def _are_faces(name: str, array: np.ndarray, main: str | None) -> bool:
+    """Tell faces from other arrays of such a name, as "f" may be features and "indices" a selection."""
+    if name in ("f", "indices"):
+        return array.dtype.kind in "iu" and array.ndim == 2 and (main == "vertices" or name == "f")
+    return array.ndim == 2 or name in ("faces", "triangles")
+
+
 def read_npz_points(path: Path, columns: Columns | None = None) -> PointCloud | tuple[PointCloud, np.ndarray]:
     """Read the points of an archive of arrays, with its polygons (F, corners) if it has any."""
     with zipfile.ZipFile(path) as archive:
@@ -110,10 +117,13 @@ def read_npz_points(path: Path, columns: Columns | None = None) -> PointCloud | 
                 f"{path} has no x, y, z coordinates among its arrays {list(arrays)[:12]}. Name them points."
             )
         cloud = from_table(path, [arrays.pop(axis).ravel() for axis in axes], axes, columns)
-    faces = next((arrays.pop(name) for name in _FACE_ARRAYS if name in arrays and arrays[name].ndim == 2), None)
+    faces = next(
+        (arrays[name] for name in _FACE_ARRAYS if name in arrays and _are_faces(name, arrays[name], main)), None
+    )
     cloud = _with_fields(cloud, arrays)
     if faces is None or faces.size == 0:
         return cloud
+    faces = faces.reshape(-1, 3) if faces.ndim == 1 else faces
     return cloud, (faces.T if len(faces) == 3 and faces.shape[1] > 4 else faces)  # PyTorch Geometric's are (3, F).
 
 

@@ -21,7 +21,20 @@ Units = tuple[float, float, float]
 
 XYZ, COLORS, NORMALS = ("x", "y", "z"), ("red", "green", "blue"), ("nx", "ny", "nz")
 LABEL_FIELDS = ("label", "labels", "class", "segment", "seg", "semantic", "part", "classification")
-_AXIS_FORMS = ("p{}", "pos{}", "position{}", "point{}", "coord{}", "{}pos", "{}coord", "{}coordinate", "{}m", "{}mm")
+_AXIS_FORMS = (
+    "p{}",
+    "pos{}",
+    "position{}",
+    "point{}",
+    "coord{}",
+    "{}pos",
+    "{}coord",
+    "{}coordinate",
+    "{}m",
+    "{}mm",
+    "{}cm",
+    "{}ft",
+)
 _OTHER_NAMES = {
     **dict(zip(("easting", "northing", "elevation", "east", "north", "height"), 2 * XYZ, strict=True)),
     **dict(zip(("r", "g", "b", "rf", "gf", "bf"), 2 * COLORS, strict=True)),
@@ -58,8 +71,10 @@ class PointCloud:
     is_mesh: bool = False
     columns: tuple[str, ...] = XYZ
     """What the coordinates were taken from: the file's own names, or "column4" and the like"""
-    is_guessed: bool = False
-    """Whether those were chosen by their values, among more than three columns of numbers without names"""
+    choices: tuple[str, ...] = ()
+    """All the columns of a table of more than three, if the coordinates were found without the user's word"""
+    vertices: np.ndarray | None = field(default=None, repr=False)
+    """(V, 3), of a mesh"""
     units: Units | None = None
     """As the file declares them"""
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -99,17 +114,6 @@ class PointCloud:
         top = 65535 if largest > 255 else 1 if largest <= 1 and colors.dtype.kind == "f" else 255
         return color_bytes(colors, 0, top)
 
-    def as_array(self, with_colors: bool) -> np.ndarray:
-        """Give the points as (N, 3), or as (N, 6) with colours from 0 to 1."""
-        if not with_colors:
-            return self.xyz
-        if self.colors is None or not self.colors.any():  # LAS files without colours often have the fields for them.
-            raise InputError(
-                f"{self.path} has no colours{'' if self.colors is None else ' but black'}, and this model takes them. "
-                "Train one with data.color=false."
-            )
-        return np.hstack([self.xyz, self.colors / 255])
-
     @cached_property
     def normals(self) -> np.ndarray | None:
         """(N, 3), float32."""
@@ -136,6 +140,14 @@ def find_empty_returns(xyz: np.ndarray) -> np.ndarray:
     zeros = xyz[:, 2] == 0
     zeros[zeros] = ~xyz[zeros].any(axis=1)
     return zeros if _ZEROS_OF_A_SENSOR <= np.count_nonzero(zeros) < len(xyz) else np.zeros_like(zeros)
+
+
+def find_no_data(xyz: np.ndarray) -> np.ndarray:
+    """Mark the points of (N, 3) with a GIS program's value for "no data": -9999 in many rows, or a huge one."""
+    if xyz.min(initial=0) > -9999 and xyz.max(initial=0) < 1e30:
+        return np.zeros(len(xyz), bool)
+    marked = (xyz == -9999).any(axis=1)
+    return (np.abs(xyz) >= 1e30).any(axis=1) | (marked & (marked.sum() > max(2, len(xyz) // 100)))
 
 
 def check_count(path: Path, promised: int, room_for: float = np.inf, items: str = "points") -> None:

@@ -1,5 +1,6 @@
 """Which columns of a table are the coordinates, and which the labels: as the user says, or where there is no doubt."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pointurrl.errors import InputError, require
-from pointurrl.io.cloud import COLORS, NORMALS, PointCloud, field_name, find_axes, from_columns
+from pointurrl.io.cloud import COLORS, LABEL_FIELDS, NORMALS, XYZ, PointCloud, field_name, find_axes, from_columns
 from pointurrl.io.values import is_whole
 
 Columns = Sequence[int | str]
@@ -15,6 +16,13 @@ Columns = Sequence[int | str]
 HOW_TO_NAME = "as in --columns 2,3,4 (in Python columns=(2, 3, 4), in training data.columns=[2,3,4])"
 # More different values than this are measurements, and not classes.
 _MOST_CLASSES = 256
+_MOST_COLUMNS = 24
+NOT_COORDINATES = frozenset(
+    {*COLORS, *NORMALS, *LABEL_FIELDS, "id", "index", "intensity", "time", "timestamp", "row", "speed", "normal"}
+    | {"lon", "long", "longitude", "lat", "latitude", "deg", "rad"}
+    | {"range", "distance", "r", "azimuth", "az", "el", "theta", "phi", "yaw", "pitch"}
+)
+"""Words in the names of columns that are not x, y or z"""
 
 
 def check_columns(columns: Columns | None) -> tuple[int | str, ...] | None:
@@ -54,13 +62,14 @@ def from_table(
         header: The columns' names; empty where the file has none.
         is_pts: The format says that the coordinates come first, and that an odd column after them is the intensity.
     """
-    names = list(header) or [f"column{at + 1}" for at in range(len(values))]
+    given = list(header) or [f"column{at + 1}" for at in range(len(values))]
+    names = list(given)
     numeric = [at for at, column in enumerate(values) if column.dtype.kind in "fiu" and not _is_empty(column)]
     axes: Sequence[int] | None
     if columns:
         axes = locate_columns(path, columns, header, len(values))
     elif header:
-        axes = find_axes(header)
+        axes = find_axes(header) or _find_three_named_axes(header, numeric)
     else:
         axes = range(3) if is_pts or len(values) == 3 else _find_unnamed_axes(values, numeric)
     if axes is None or any(values[at].dtype.kind not in "fiu" for at in axes[:3]):
@@ -76,11 +85,25 @@ def from_table(
     cloud = from_columns(path, names, values, axes[:3])
     if len(axes) == 4:
         cloud = replace(cloud, fields={**cloud.fields, "label": values[axes[3]]})
-    return replace(cloud, is_guessed=not (header or columns or is_pts) and len(numeric) > 3)
+    return replace(cloud, choices=tuple(given)) if not (columns or is_pts) and len(numeric) > 3 else cloud
 
 
 def _is_empty(column: np.ndarray) -> bool:
     return column.dtype.kind == "f" and bool(np.isnan(column[:1]).all() and np.isnan(column).all())
+
+
+def _find_three_named_axes(header: Sequence[str], numeric: list[int]) -> list[int] | None:
+    """Take a table's only three columns under unusual names, unless those say that they are something else."""
+    named = [
+        at for at in range(len(header)) if at or header[0] != "column1"
+    ]  # R and pandas leave the row number's blank.
+    if len(named) != 3 or not set(named) <= set(numeric):
+        return None
+    words = [set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header[at]).lower())) for at in named]
+    axes = [at for axis in XYZ for at, some in zip(named, words, strict=True) if axis in some]
+    if any(some & NOT_COORDINATES for some in words) or len(axes) not in (0, 3):
+        return None
+    return axes or named
 
 
 def _thinned(column: np.ndarray) -> np.ndarray:
@@ -91,6 +114,8 @@ def _find_unnamed_axes(values: Sequence[np.ndarray], numeric: list[int]) -> list
     """Take the first three columns of numbers, after any row number, unless another three could as well be meant."""
     if len(numeric) <= 3:
         return numeric if len(numeric) == 3 else None
+    if len(numeric) > _MOST_COLUMNS or np.array_equal([column[3:] for column in values], [[0], [0], [0], [1]]):
+        return None  # An image, a table of features, or a pose as a 4 x 4 matrix.
     first, second = values[numeric[0]], _thinned(values[numeric[1]])
     is_fractional = [not is_whole(values[at]) for at in numeric]
     if not is_fractional[0] and len(first) > 3 and (first[1:] > first[:-1]).all():

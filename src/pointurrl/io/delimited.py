@@ -10,8 +10,8 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from pointurrl.errors import InputError
-from pointurrl.io.cloud import COLORS, LABEL_FIELDS, NORMALS, XYZ, PointCloud, check_count, field_name, find_axes
-from pointurrl.io.columns import HOW_TO_NAME, Columns, from_table, locate_columns
+from pointurrl.io.cloud import COLORS, XYZ, PointCloud, check_count, field_name, find_axes
+from pointurrl.io.columns import HOW_TO_NAME, NOT_COORDINATES, Columns, from_table, locate_columns
 from pointurrl.io.rows import BLANK, COMMENTS, GROUPED, Layout, read_rows, split_cells
 from pointurrl.io.units import parse_header_units
 from pointurrl.io.values import is_missing, is_number, parse_number
@@ -19,11 +19,8 @@ from pointurrl.io.values import is_missing, is_number, parse_number
 # In this order, since a comma between other separators is a decimal comma. None is any white space.
 _SEPARATORS = (";", "\t", "|", ",", None)
 _LINES_ABOVE = 1000
-# Three columns under other names are the coordinates, but not under one of these.
-_NOT_COORDINATES = frozenset(
-    {*COLORS, *NORMALS, *LABEL_FIELDS, "id", "index", "intensity", "time", "timestamp"}
-    | {"lon", "long", "longitude", "lat", "latitude", "range", "azimuth", "theta", "phi", "row"}
-)
+# A line with one of these is a title, however many words it has.
+_PROSE = frozenset({"of", "the", "by", "from", "with", "for", "and", "on", "in", "at", "to"})
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "mean", "average")
 # The values of COLMAP's points3D.txt before each point's track, whose length varies.
 _COLMAP = ("id", *XYZ, *COLORS, "error")
@@ -95,8 +92,12 @@ def _find_header(path: Path, above: list[str], layout: Layout, has_choice: bool)
             if names_axes and len(known & set(XYZ)) < 2:
                 continue
             is_words = sum(bool(name) and not is_number(name) for name in names) >= max(3, len(names) - 1)
-            is_other = any(len(name) > 1 and field_name(name) in _NOT_COORDINATES for name in names)
-            if least <= len(names) <= width and (names_axes or (is_words and (least > 3 or has_choice or is_other))):
+            is_prose = not _PROSE.isdisjoint(map(str.lower, names))
+            if not is_plain and not names_axes:  # A comment is a header only if it looks like one.
+                is_prose = (
+                    is_prose or least <= 3 or not (known & NOT_COORDINATES or max(map(len, names), default=0) <= 3)
+                )
+            if least <= len(names) <= width and (names_axes or (is_words and not is_prose)):
                 # A line of units may follow, but one with numbers is a row, however odd.
                 rows = ((at, split_cells(above[at], layout.separator)) for at in range(index + 1, len(above)))
                 start = next((at for at, row in rows if len(row) >= least and any(map(is_number, row))), len(above))
@@ -144,6 +145,8 @@ def _find_table(path: Path, file: TextIO, has_choice: bool) -> _Table:
             "Give rows of x, y and z, without units, brackets or thousands separators."
         )
     start, layout = found
+    if any(line.lower().startswith("ncols") for line in head[:start]):
+        raise InputError(f"{path} is an ESRI grid of heights, which is not read. Convert it to rows of x, y and z.")
     is_colmap = path.name.lower() == "points3d.txt" or any("POINT3D_ID, X, Y, Z" in line for line in head[:start])
     if is_colmap and layout.separator is None and len(layout.numeric) >= len(_COLMAP):
         return _Table(head, start, _COLMAP, Layout(None, (True,) * len(_COLMAP), is_ragged=True))
@@ -182,7 +185,7 @@ def read_delimited(path: Path, columns: Columns | None = None) -> PointCloud:
     cloud = from_table(path, values, header, columns, is_pts)
     if values[0].dtype.kind == "U":
         cloud = cloud.without(np.isin(np.char.lower(values[0]), _TOTALS), "from a spreadsheet's row of totals")
-    return replace(cloud, units=parse_header_units(above, cloud.columns)) if header else cloud
+    return replace(cloud, units=parse_header_units(path, above, cloud.columns)) if header else cloud
 
 
 def holds_points(path: Path) -> bool:

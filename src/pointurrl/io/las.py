@@ -45,7 +45,7 @@ def read_las(path: Path) -> PointCloud:
             for plane, name, scale, offset in zip(planes, "XYZ", header.scales, header.offsets, strict=True):
                 np.add(points.array[name] * scale, offset, out=plane[rows])
             for name in wanted.intersection(header.point_format.dimension_names):
-                if (values := np.asarray(points[name])).ndim == 1:
+                if (values := np.array(points[name])).ndim == 1:
                     if name not in fields:
                         fields[name] = np.empty(size, values.dtype)
                     fields[name][rows] = values
@@ -53,6 +53,16 @@ def read_las(path: Path) -> PointCloud:
     withheld = fields.pop("withheld")
     cloud = PointCloud(path, planes.T, {field_name(name): fields[name] for name in sorted(fields)}, size, units=units)
     return cloud.without(withheld, "flagged as withheld")
+
+
+def read_las_field(cloud: PointCloud, name: str) -> np.ndarray | None:
+    """Read one of the fields that `read_las` leaves out, such as the return number, for the points of `cloud`."""
+    with reading(cloud.path, "LAS"), _import_laspy(cloud.path).open(cloud.path) as reader:
+        own = next((own for own in reader.header.point_format.dimension_names if field_name(own) == name), None)
+        if own is None:
+            return None
+        values = np.concatenate([np.array(points[own]) for points in reader.chunk_iterator(2**20)])
+    return values if cloud.rows is None else values[cloud.rows]
 
 
 def write_labelled_las(path: Path, source: Path, labels: Sequence[int] | np.ndarray, compress: bool) -> None:
@@ -70,7 +80,7 @@ def write_labelled_las(path: Path, source: Path, labels: Sequence[int] | np.ndar
                 scan.add_extra_dim(laspy.ExtraBytesParams("original_label", own.dtype))
                 scan["original_label"] = scan["label"]
             scan.remove_extra_dim("label")
-        scan.add_extra_dim(laspy.ExtraBytesParams("label", np.int32))
+        scan.add_extra_dim(laspy.ExtraBytesParams("label", np.int32, MARK))  # Other programs keep that description.
     scan["label"] = labels
     # A COPC index says where chunks lie in the original, and laspy cannot write one.
     for records in filter(None, (scan.vlrs, scan.evlrs)):

@@ -8,8 +8,8 @@ import numpy as np
 
 from pointurrl.errors import InputError, reading, require_positive
 from pointurrl.io.arrays import list_scene_fields, read_npy_points, read_npz_points
-from pointurrl.io.cloud import MAX_BYTES, PointCloud, find_empty_returns
-from pointurrl.io.columns import Columns, check_columns
+from pointurrl.io.cloud import COLORS, MAX_BYTES, NORMALS, PointCloud, field_name, find_empty_returns, find_no_data
+from pointurrl.io.columns import Columns, check_columns, locate_columns
 from pointurrl.io.delimited import read_delimited
 from pointurrl.io.e57 import read_e57
 from pointurrl.io.gltf import list_buffers, read_gltf
@@ -62,6 +62,7 @@ def read_points(
         cloud = (
             found if np.isfinite(found.xyz.sum()) else found.without(~np.isfinite(found.xyz).all(axis=1), NOT_FINITE)
         )
+        cloud = cloud.without(find_no_data(cloud.xyz), "with a value that means no data")
         cloud = cloud.without(find_empty_returns(cloud.xyz), "at (0, 0, 0), where a sensor saw nothing")
     if len(cloud) == 0:
         kind = (
@@ -109,10 +110,18 @@ def read_one_of_many(path: Path, columns: Columns | None, num_points: int | None
 
 
 def check_unguessed(cloud: PointCloud, earlier: Columns | None, subject: str) -> None:
-    """Refuse a table whose first columns were taken by default, where the user has chosen others for such files."""
-    if earlier and cloud.is_guessed and tuple(f"column{column}" for column in earlier[:3]) != cloud.columns:
+    """Refuse a table whose columns were taken by default, where the user has chosen others for such files."""
+    if not (earlier and cloud.choices):
+        return
+    try:
+        chosen = tuple(
+            cloud.choices[at] for at in locate_columns(cloud.path, earlier[:3], cloud.choices, len(cloud.choices))
+        )
+    except InputError:  # A table of another kind, which is in doubt only if it has no names either.
+        chosen = () if cloud.columns[0].startswith("column") else cloud.columns
+    if chosen != cloud.columns and not set(map(field_name, chosen)) & {*COLORS, *NORMALS}:
         raise InputError(
-            f"{cloud.path} has columns without names, and {subject} with the columns {','.join(map(str, earlier))}. "
+            f"{cloud.path} has more than three columns, and {subject} with the columns {','.join(map(str, earlier))}. "
             "Say which are x, y and z here, with --columns (in Python columns=, in training data.columns)."
         )
 

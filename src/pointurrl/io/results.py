@@ -7,7 +7,7 @@ from pathlib import Path
 
 MARK = "written by pointurrl"
 """Near the start of our files, where their format has a place for it"""
-PREDICTIONS_HEADER = ("path", "class", "probability")
+_TABLE_HEADER = re.compile(r"\W*path\W+(class\W+probability|predicted )")
 # Text has no place for the mark, so its last column says that it is predicted.
 _TEXT_HEADER = re.compile(r"x(\W+)y\1z\1red\1green\1blue\1(label\1)?predicted\W")
 
@@ -16,16 +16,18 @@ def _read_start(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():  # Opening a pipe would wait for ever.
             with path.open("rb") as file:
-                return file.read(512).decode("latin-1").removeprefix("\xef\xbb\xbf")
+                return (
+                    file.read(2**14 if path.suffix.lower() in (".las", ".laz") else 512)
+                    .decode("latin-1")
+                    .removeprefix("\xef\xbb\xbf")
+                )
     return ""
 
 
 def is_table_of_ours(path: Path) -> bool:
     """Tell whether a file is an index of embeddings or a table of predictions, which have the suffixes of clouds."""
     start = _read_start(path) if path.suffix.lower() in (".npz", ".csv") else ""
-    return (MARK in start and "format_version" in start) or bool(
-        re.match(r"\W*" + r"\W+".join(PREDICTIONS_HEADER), start)
-    )
+    return (MARK in start and "format_version" in start) or bool(_TABLE_HEADER.match(start))
 
 
 def is_result(path: Path) -> bool:

@@ -120,7 +120,7 @@ def _read_untidy_rows(
     width = len(layout.numeric)
     for number, line in enumerate(lines, first_number):
         text = line.strip(BLANK)
-        if not text or (text.startswith(COMMENTS) and not text.upper().startswith("#N/A")):
+        if not text or (text.startswith(COMMENTS) and not is_missing(split_cells(text, layout.separator)[0])):
             continue
         if counts is not None and text.isdecimal():
             counts.append(int(text))

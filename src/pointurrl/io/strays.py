@@ -7,7 +7,7 @@ import numpy as np
 
 STRAYS = "far from all the rest"
 """Why they are passed over"""
-# At most this share of an object is stray, but five points may always be, if that is no more than a tenth.
+# At most this share of an object is stray, but five points may always be, if that is no more than a twelfth.
 _OBJECT_SHARE = 0.02
 # In radii of the object: a stray lies this far from its centre, and this far from all its points.
 _FAR, _GAP = 1.2, 0.5
@@ -24,7 +24,7 @@ def distances_from(center: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 
 
 def _most_strays(size: int, share: float) -> int:
-    return max(int(share * size), min(5, size // 10))
+    return max(int(share * size), min(5, size // 12))
 
 
 def find_object_strays(xyz: np.ndarray) -> np.ndarray | None:
@@ -69,8 +69,24 @@ def find_scene_strays(xyz: np.ndarray, up: int, block_size: float) -> np.ndarray
     lowest = np.sort(np.partition(xyz[:, up], few)[: few + 1])
     floor = lowest[1:][np.diff(lowest) > block_size / 10].max(initial=lowest[0])
     strays = xyz[:, up] < floor
+    if lowest[-1] - floor > block_size / 100:
+        strays |= _find_sunken(xyz, up, xyz[:, up] < lowest[-1])
     strays[~strays] = _find_isolated(xyz[~strays], block_size / 2, few, most)
     return strays if strays.any() else None
+
+
+def _find_sunken(xyz: np.ndarray, up: int, is_low: np.ndarray) -> np.ndarray:
+    """Mark those of the lowest points that lie well below the surface: twice as far as its 8 neighbours reach."""
+    from scipy.spatial import KDTree
+
+    low, rest = xyz[is_low], xyz[~is_low]
+    tree = KDTree(rest, balanced_tree=False, compact_nodes=False)
+    distances, nearest = tree.query(low)
+    above = rest.take(nearest, axis=0, mode="clip")  # A distance may overflow.
+    depths = above[:, up] - low[:, up]
+    is_sunken = np.zeros_like(is_low)
+    is_sunken[is_low] = (depths > 0.5 * distances) & (distances > 2 * tree.query(above, [9])[0][:, 0])
+    return is_sunken
 
 
 def _find_isolated(xyz: np.ndarray, gap: float, cluster_size: int, most: int) -> np.ndarray:

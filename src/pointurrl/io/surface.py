@@ -88,4 +88,4 @@ def sample_surface(vertices: PointCloud, triangles: np.ndarray, count: int, seed
     fields = {name: values[rows] for name, values in vertices.fields.items()}
     fields |= dict(zip(NORMALS, (normals[chosen] / areas[chosen, None]).T, strict=True))
     xyz = np.einsum("ij,ijk->ik", weights, vertices.xyz[corners])
-    return replace(vertices, xyz=xyz, fields=fields, rows=rows, is_mesh=True)
+    return replace(vertices, xyz=xyz, fields=fields, rows=rows, is_mesh=True, vertices=vertices.xyz)

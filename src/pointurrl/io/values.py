@@ -10,6 +10,7 @@ from pointurrl.errors import InputError
 # As spreadsheets, R, pandas, databases and people write it.
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "#null!", "\\n", "nil", "none", "missing"}
+    | {"n.a", "undefined", "nodata", "no data", "no label", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
     | {"unlabeled", "unlabelled", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."}
 )
 
@@ -46,7 +47,7 @@ def unify_column(values: np.ndarray) -> np.ndarray:
     if None not in numbers:
         return np.array(numbers, np.float64)[rows]
     words = [
-        cell if number is None else f"{number:.15g}" if np.isfinite(number) else ""
+        cell if number is None else "" if not np.isfinite(number) else cell if number % 1 else str(int(number))
         for cell, number in zip(cells, numbers, strict=True)
     ]
     return np.array(words)[rows]

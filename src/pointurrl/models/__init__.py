@@ -1,19 +1,31 @@
-"""One LightningModule per task."""
+"""One LightningModule per task, and `Backbone`, which embeds without Lightning."""
 
-from pointurrl.models.base import PointModel
-from pointurrl.models.classifier import Classifier
-from pointurrl.models.completer import Completer, Completion
-from pointurrl.models.part_segmenter import PartSegmenter
-from pointurrl.models.pretrainer import Pretrainer, Reconstruction
-from pointurrl.models.semantic_segmenter import SemanticSegmenter
+from typing import TYPE_CHECKING
 
+from pointurrl.lazy import export_lazily
+
+_MODULES = {
+    "backbone": ("Backbone",),
+    "base": ("PointModel",),
+    "classifier": ("Classifier",),
+    "completer": ("Completer",),
+    "part_segmenter": ("PartSegmenter",),
+    "pretrainer": ("Pretrainer",),
+    "results": ("Completion", "Example", "Plot", "Reconstruction", "Score"),
+    "semantic_segmenter": ("SemanticSegmenter",),
+}
+__getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
-    "Classifier",
-    "Completer",
-    "Completion",
-    "PartSegmenter",
-    "PointModel",
-    "Pretrainer",
-    "Reconstruction",
-    "SemanticSegmenter",
-]
+    "Backbone", "Classifier", "Completer", "Completion", "Example", "PartSegmenter", "Plot", "PointModel", "Pretrainer",
+    "Reconstruction", "Score", "SemanticSegmenter",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from pointurrl.models.backbone import Backbone
+    from pointurrl.models.base import PointModel
+    from pointurrl.models.classifier import Classifier
+    from pointurrl.models.completer import Completer
+    from pointurrl.models.part_segmenter import PartSegmenter
+    from pointurrl.models.pretrainer import Pretrainer
+    from pointurrl.models.results import Completion, Example, Plot, Reconstruction, Score
+    from pointurrl.models.semantic_segmenter import SemanticSegmenter

@@ -12,13 +12,14 @@ from torch import Tensor
 from pointurrl.errors import InputError
 from pointurrl.io import PointCloud, read_points
 from pointurrl.io.cloud import find_empty_returns
+from pointurrl.io.features import stack_features
 from pointurrl.io.points import check_unguessed
 from pointurrl.io.strays import STRAYS
 from pointurrl.transforms import Frame, Preprocessing
 
 
 @dataclass(frozen=True)
-class Placed:
+class NormalizedCloud:
     """An input that has passed its checks, with the way into the model's frame."""
 
     name: str
@@ -31,6 +32,11 @@ class Placed:
     """Which of the finite points are strays; None for none"""
     strays: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
     """(S, 3): their coordinates"""
+
+    @classmethod
+    def from_model_frame(cls, points: np.ndarray) -> "NormalizedCloud":
+        """Wrap points (N, 3 + features) that are preprocessed already, as a dataset's are."""
+        return cls("A test shape", points, Frame(np.zeros(3), 1.0, np.eye(3)))
 
     def in_model_frame(self) -> np.ndarray:
         return self.frame.to_model(self.points).astype(np.float32)
@@ -60,7 +66,7 @@ class Placed:
         return complete
 
 
-Input = str | PathLike[str] | PointCloud | np.ndarray | Tensor | Placed
+Input = str | PathLike[str] | PointCloud | np.ndarray | Tensor | NormalizedCloud
 Inputs = Input | Iterable[Any]
 """One file or cloud (N, 3), a batch (B, N, 3), or any iterable of files and clouds."""
 
@@ -72,12 +78,13 @@ def is_single(inputs: Inputs) -> bool:
     return not isinstance(inputs, Iterable) or isinstance(inputs, str) or getattr(inputs, "ndim", 3) < 3
 
 
-def place(item: Input, preprocessing: Preprocessing, columns: int, name: str) -> Placed:
-    """Read and check one input. Errors call an array `name`. Columns beyond `columns` are left out."""
+def normalize_input(item: Input, preprocessing: Preprocessing, name: str) -> NormalizedCloud:
+    """Read and check one input. Errors call an array `name`. Columns beyond the model's features are left out."""
+    columns = 3 + preprocessing.features.count
     if isinstance(item, str | PathLike):
         item = read_points(item)
     if isinstance(item, PointCloud):
-        name, cloud = str(item.path), item.as_array(with_colors=columns == 6)
+        name, cloud = str(item.path), stack_features(item, preprocessing.features.names)
     else:
         try:
             cloud = np.asarray(item.detach().cpu().double() if isinstance(item, Tensor) else item, dtype=np.float64)
@@ -95,5 +102,5 @@ def place(item: Input, preprocessing: Preprocessing, columns: int, name: str) ->
         finite, cloud = ~invalid, cloud[~invalid]
     frame, is_stray = preprocessing.fit_frame(cloud, name, units)
     if is_stray is None:
-        return Placed(name, cloud, frame, finite)
-    return Placed(name, cloud[~is_stray], frame, finite, is_stray, cloud[is_stray, :3])
+        return NormalizedCloud(name, cloud, frame, finite)
+    return NormalizedCloud(name, cloud[~is_stray], frame, finite, is_stray, cloud[is_stray, :3])

@@ -23,15 +23,15 @@ def build_optimizer(
     wide: dict[str, Any] = {"params": [], "muon": True, "lr": 2 * lr}
     for parameter in parameters:
         if parameter.requires_grad:
-            is_wide = name == "muon" and min(parameter.shape) >= 64
+            is_wide = name == "muon" and parameter.ndim == 2 and min(parameter.shape) >= 64
             (vectors if parameter.ndim <= 1 else wide if is_wide else matrices)["params"].append(parameter)
     if name == "muon":
         return Muon([matrices, vectors, wide], lr, weight_decay=weight_decay, fused=fused)
     return torch.optim.AdamW([matrices, vectors], lr, weight_decay=weight_decay, fused=fused)
 
 
-def orthogonalized(matrices: Tensor) -> Tensor:
-    """(n, R, C) with R <= C -> the same singular vectors, with singular values near 1 (five Newton-Schulz steps)."""
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of matrices (n, R, C), with R <= C, near 1, by five Newton-Schulz steps."""
     linear, cubic, quintic = _QUINTIC
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(5):
@@ -71,7 +71,7 @@ class Muon(torch.optim.AdamW):
             wide = (matrix.T, direction.T) if matrix.shape[0] > matrix.shape[1] else (matrix, direction)
             by_shape[wide[0].shape].append(wide)
         for shape, pairs in by_shape.items():
-            steps = orthogonalized(torch.stack([direction for _, direction in pairs]))
+            steps = orthogonalize(torch.stack([direction for _, direction in pairs]))
             for (matrix, _), step in zip(pairs, steps, strict=True):
                 matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
                     step, alpha=0.2 * group["lr"] * shape[1] ** 0.5

@@ -9,12 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pointurrl.errors import InputError, require
-from pointurrl.models.base import Batch
+from pointurrl.models.base import Batch, EncoderLike, PointModel
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassMean, shape_iou
-from pointurrl.models.segmenter import Segmenter, scored_points
-from pointurrl.nn import PointEncoder
-from pointurrl.transforms import UpAxis
+from pointurrl.models.results import PERCENT, Example
+from pointurrl.models.segmenter import Segmenter, get_scored_points
+from pointurrl.nn import Encoder
+from pointurrl.transforms import DataDescription, UpAxis
 
 _SHAPENETPART = (4, 2, 2, 4, 4, 3, 3, 2, 4, 2, 6, 2, 3, 3, 3, 3)
 _CATEGORY_WIDTH = 64
@@ -31,12 +32,14 @@ class PartSegmenter(Segmenter):
         category_names: Of the objects.
     """
 
-    headline = ("instance_miou", "max")
+    scores = dict.fromkeys(("instance_miou", "class_miou"), PERCENT)
+    benchmark = "segment_shapenetpart"
+    min_batch_size = 2  # For the BatchNorm of the categories.
     own_parts: Tensor
 
     def __init__(
         self,
-        encoder: PointEncoder | dict[str, Any] | None = None,
+        encoder: EncoderLike = None,
         parts_per_category: Sequence[int] = _SHAPENETPART,
         **options: Any,
     ) -> None:
@@ -47,11 +50,25 @@ class PartSegmenter(Segmenter):
         self.category_names: Sequence[str] = [str(index) for index in range(len(parts_per_category))]
         own_parts = torch.block_diag(*(torch.ones(count) for count in parts_per_category)).bool()
         self.register_buffer("own_parts", own_parts, persistent=False)
-        self._remember(parts_per_category=parts_per_category)
 
-    def adopt(self, datamodule: object) -> None:
-        super().adopt(datamodule)
-        self.category_names = tuple(getattr(datamodule, "class_names", self.category_names))
+    @classmethod
+    def check_data(cls, data: DataDescription) -> None:
+        if not data.part_names:
+            raise InputError(f"A {cls.__name__} needs objects with parts, which this dataset lacks. Change data=.")
+
+    @classmethod
+    def derive_arguments(cls, data: DataDescription, encoder: Encoder, pretrained: PointModel | None) -> dict[str, Any]:
+        return {"parts_per_category": list(map(len, data.part_names.values()))}
+
+    def use_data(self, data: DataDescription) -> None:
+        super().use_data(data)
+        self.category_names = tuple(data.class_names or self.category_names)
+
+    def make_example_inputs(self, points: Tensor) -> dict[str, Tensor]:
+        return {"points": points, "categories": torch.zeros(len(points), dtype=torch.long)}
+
+    def predict_examples(self, examples: Sequence[Example]) -> Any:
+        return self.predict([one.cloud for one in examples], [one.label for one in examples])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -65,27 +82,29 @@ class PartSegmenter(Segmenter):
         return F.leaky_relu(self.category_norm(self.category.weight.T[categories]), 0.2)
 
     def forward(self, points: Tensor, categories: Tensor) -> Tensor:
-        """Preprocessed points (B, N, 3) and category indices (B,) -> logits (B, N, parts) of all categories' parts."""
+        """Turn preprocessed points (B, N, 3) and category indices (B,) into logits (B, N, parts) of all the parts."""
         return self.head(points, *self._encode(points), self._context(categories))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits, truth = self(batch["points"], batch["labels"]).float().flatten(0, 1), batch["point_labels"].flatten()
-        return self._log_training(F.cross_entropy(logits, truth, label_smoothing=self.label_smoothing), logits, truth)
+        return self.log_loss_and_accuracy(
+            F.cross_entropy(logits, truth, label_smoothing=self.label_smoothing), logits, truth
+        )
 
-    def _start_scoring(self) -> None:
+    def start_scoring(self) -> None:
         self._iou = ClassMean(len(self.own_parts)).to(self.device)
 
-    def _score(self, batch: Batch, batch_index: int) -> None:
-        (queries, truth), categories = scored_points(batch), batch["labels"]
+    def score_batch(self, batch: Batch, batch_index: int) -> None:
+        (queries, truth), categories = get_scored_points(batch), batch["labels"]
         predicted = self._label(batch["points"], queries, self._context(categories), self.own_parts[categories])
         self._iou.update(shape_iou(predicted, truth, self.own_parts[categories]), categories)
 
-    def _finish_scoring(self, split: str) -> None:
+    def finish_scoring(self, split: str) -> None:
         scores = self._iou.compute()
         self.log_dict({f"{split}/instance_miou": scores["overall"], f"{split}/class_miou": scores["class_mean"]})
         if split == "test":
             self.log("test/num_samples", scores["count"].float())
-            self._log_per_class("test/miou", self.category_names, scores["per_class"])
+            self.log_per_class("test/miou", self.category_names, scores["per_class"])
 
     def category_index(self, category: object) -> int:
         names = [name.lower() for name in self.category_names]
@@ -100,7 +119,7 @@ class PartSegmenter(Segmenter):
     def predict(
         self, inputs: Inputs, category: str | int | Sequence[str | int] | None = None, *, up: UpAxis | None = None
     ) -> np.ndarray | list[np.ndarray]:
-        """The part of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
+        """Give the part of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
 
         Args:
             category: A name or index for all inputs, or one for each.
@@ -111,13 +130,13 @@ class PartSegmenter(Segmenter):
         listed = np.array(category, dtype=object)
         results: list[np.ndarray] = []
         with self.evaluating():
-            for placed in self.place_all(inputs, up):
+            for cloud in self.normalize_each(inputs, up):
                 if listed.ndim and len(results) == len(listed):
                     raise InputError(f"There are more inputs than the {len(listed)} categories. Give one for each.")
                 index = self.category_index(listed[len(results)] if listed.ndim else category)
                 categories = torch.tensor([index], device=self.device)
-                labels = self._label_object(placed, self._context(categories), self.own_parts[categories])
-                results.append(placed.label_every_point(labels))
+                labels = self._label_object(cloud, self._context(categories), self.own_parts[categories])
+                results.append(cloud.label_every_point(labels))
         if listed.ndim and len(results) < len(listed):
             raise InputError(f"There are {len(listed)} categories for {len(results)} inputs. Give one for each.")
         return results[0] if is_single(inputs) else results

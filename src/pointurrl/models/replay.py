@@ -6,11 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointurrl.models.early_backward import Outputs, Precomputed, gradients_of
 from pointurrl.ops.backend import recordable
 
+Outputs = dict[str, Tensor]
+"""A "loss" and other values"""
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 """Takes work, and gives what repeats it without having done it yet."""
+
+
+class _Precomputed(torch.autograd.Function):
+    """A loss whose gradients are known already. Accumulation and clipping meet them as they would any others."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, gradients: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *scales: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *torch._foreach_mul(ctx.gradients, scales[0])
 
 
 class _CudaRecorder:
@@ -55,7 +69,8 @@ class Replayer:
                 recordable(),
             ):
                 results = self.step(inputs, variant)
-            torch._foreach_copy_(self._gradients, gradients_of(results["loss"], self.parameters))
+            with torch.autocast(kind, enabled=False):
+                torch._foreach_copy_(self._gradients, torch.autograd.grad(results["loss"], self.parameters))
             for name, value in results.items():
                 if name not in outputs:
                     outputs[name] = torch.empty_like(value)
@@ -67,4 +82,4 @@ class Replayer:
         else:
             self.replays[key] = replay = self.replays[key] or self.record(work)
             replay()
-        return outputs | {"loss": Precomputed.apply(outputs["loss"], self._gradients, *self.parameters)}
+        return outputs | {"loss": _Precomputed.apply(outputs["loss"], self._gradients, *self.parameters)}

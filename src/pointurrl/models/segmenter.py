@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pointurrl.models.base import Batch, as_encoder
-from pointurrl.models.inputs import Placed
+from pointurrl.models.base import Batch, EncoderLike, as_encoder
+from pointurrl.models.inputs import NormalizedCloud
+from pointurrl.models.results import Example, Plot
 from pointurrl.models.supervised import SupervisedModel
-from pointurrl.nn import PointEncoder, SegmentationHead
+from pointurrl.nn import SegmentationHead
 
 # Points that the head labels at once. They bound its memory, and on a CPU keep its layers in the cache.
 _CPU_POINTS, _GPU_POINTS = 2**13, 2**17
@@ -23,9 +24,13 @@ class Segmenter(SupervisedModel):
         lr: By default Point-MAE's 2e-4 at its width of 384, times (384 / width)² for a narrower encoder, up to 2e-3.
     """
 
+    labels = "points"
+    output = "labels"
+    has_large_tensors = True
+
     def __init__(
         self,
-        encoder: PointEncoder | dict[str, Any] | None,
+        encoder: EncoderLike,
         num_classes: int,
         context_width: int,
         lr: float | None = None,
@@ -35,7 +40,7 @@ class Segmenter(SupervisedModel):
         lr = min(2e-3, round(2e-4 * max(1, 384 / encoder.width) ** 2, 6)) if lr is None else lr
         super().__init__(encoder, num_classes, lr=lr, **options)
         self.head = SegmentationHead(
-            3 * encoder.width,
+            encoder.num_levels * encoder.width,
             3 + encoder.num_features,
             context_width,
             num_classes,
@@ -43,18 +48,30 @@ class Segmenter(SupervisedModel):
             self.dropout,
         )
 
-    def names_in(self, datamodule: object) -> Sequence[str] | None:
-        return getattr(datamodule, "point_class_names", None)
+    def predict_examples(self, examples: Sequence[Example]) -> Any:
+        """Label the points of each of the report's clouds."""
+        raise NotImplementedError
+
+    def list_plots(self, examples: Sequence[Example]) -> list[Plot]:
+        clouds, names = [one.cloud.points for one in examples], [one.name for one in examples]
+        arguments = (
+            clouds,
+            self.predict_examples(examples),
+            self.label_names,
+            names,
+            [one.point_labels for one in examples],
+        )
+        return [Plot("segmentation", "Segmentation", "segmentations_3d", arguments), *super().list_plots(examples)]
 
     def _encode(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Centres (B, G, 3) and their tokens (B, G, 3D)."""
+        """Give the centres (B, G, 3) and their tokens (B, G, num_levels * D)."""
         patches = self.encoder.patchify(points, random_start=self.training)
         return patches.centers, self.encoder.encode_levels(patches)
 
     def _label(
         self, points: Tensor, queries: Tensor, context: Tensor | None = None, allowed: Tensor | None = None
     ) -> Tensor:
-        """Labels (B, Q) for `queries` of the clouds whose samples are `points`, among the `allowed` (B, classes)."""
+        """Label the `queries` (B, Q) of the clouds whose samples are `points`, among the `allowed` (B, classes)."""
         encoded, labels = self._encode(points), []
         for some in queries.split(max(1, (_CPU_POINTS if queries.is_cpu else _GPU_POINTS) // len(queries)), dim=1):
             logits = self.head(some, *encoded, context)
@@ -63,14 +80,16 @@ class Segmenter(SupervisedModel):
             )
         return torch.cat(labels, dim=1)
 
-    def _label_object(self, placed: Placed, context: Tensor | None = None, allowed: Tensor | None = None) -> np.ndarray:
-        queries = torch.from_numpy(placed.in_model_frame()).to(self.device)[None]
-        sample, _ = next(self._batches(placed, None, 1))
+    def _label_object(
+        self, cloud: NormalizedCloud, context: Tensor | None = None, allowed: Tensor | None = None
+    ) -> np.ndarray:
+        queries = torch.from_numpy(cloud.in_model_frame()).to(self.device)[None]
+        sample, _ = next(self.make_batches(cloud, None, 1))
         return self._label(sample, queries, context, allowed)[0].cpu().numpy()
 
 
-def scored_points(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The points to score and their labels: all of each cloud where the batch has them, and else its sample."""
+def get_scored_points(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Give the points to score and their labels: all of each cloud where the batch has them, and else its sample."""
     if "all_points" in batch:
         return batch["all_points"], batch["all_point_labels"]
     return batch["points"], batch["point_labels"]

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from pointurrl.errors import require, require_positive
 from pointurrl.io.progress import show_progress
-from pointurrl.models.base import Batch
+from pointurrl.models.base import Batch, EncoderLike, PointModel
 from pointurrl.models.inputs import Inputs, is_single
 from pointurrl.models.metrics import ClassScores
-from pointurrl.models.segmenter import Segmenter, scored_points
-from pointurrl.nn import PointEncoder
-from pointurrl.transforms import UpAxis, blocks
+from pointurrl.models.results import PERCENT, Example
+from pointurrl.models.segmenter import Segmenter, get_scored_points
+from pointurrl.nn import Encoder
+from pointurrl.transforms import DataDescription, UpAxis, blocks
 
 _BLOCKS_AT_ONCE = 16
 
@@ -32,12 +33,13 @@ class SemanticSegmenter(Segmenter):
         rounds: How often a scene is covered with blocks.
     """
 
-    headline = ("miou", "max")
+    scores = dict.fromkeys(("miou", "mean_accuracy", "accuracy"), PERCENT)
+    benchmark = "segment_s3dis"
     class_weights: Tensor
 
     def __init__(
         self,
-        encoder: PointEncoder | dict[str, Any] | None = None,
+        encoder: EncoderLike = None,
         num_classes: int = 13,
         *,
         class_counts: Sequence[int] | None = None,
@@ -55,10 +57,13 @@ class SemanticSegmenter(Segmenter):
         self.register_buffer(
             "class_weights", torch.where(counts > 0, counts.max() / counts, 1) ** balance, persistent=False
         )
-        self._remember(num_classes=num_classes, class_counts=class_counts, balance=balance, rounds=rounds)
+
+    @classmethod
+    def derive_arguments(cls, data: DataDescription, encoder: Encoder, pretrained: PointModel | None) -> dict[str, Any]:
+        return {"num_classes": len(data.point_class_names), "class_counts": data.point_class_counts or None}
 
     def forward(self, points: Tensor) -> Tensor:
-        """Preprocessed blocks or objects (B, N, 3 + features) -> logits (B, N, classes)."""
+        """Turn preprocessed blocks or objects (B, N, 3 + features) into logits (B, N, classes)."""
         return self.head(points, *self._encode(points))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
@@ -68,10 +73,10 @@ class SemanticSegmenter(Segmenter):
             logits, truth, self.class_weights, ignore_index=-1, reduction="sum", label_smoothing=self.label_smoothing
         )
         loss = losses / (self.class_weights[truth] * (truth >= 0)).sum().clamp_min(1)
-        return self._log_training(loss, logits, truth)
+        return self.log_loss_and_accuracy(loss, logits, truth)
 
     def _label_scene(self, scene: np.ndarray) -> np.ndarray:
-        """The most voted class (N,) of each point of a scene (N, 3 + features) in the model's frame."""
+        """Find the most voted class (N,) of each point of a scene (N, 3 + features) in the model's frame."""
         assert self.preprocessing.block_size is not None
         order, rng = blocks.sort_room(scene), np.random.default_rng(0)
         room, layout = scene[order], (self.preprocessing.block_size, self.preprocessing.num_points, rng)
@@ -87,38 +92,44 @@ class SemanticSegmenter(Segmenter):
         assert votes.any(axis=1).all(), "The blocks must cover the scene."
         return votes.argmax(axis=1)
 
-    def _start_scoring(self) -> None:
+    def start_scoring(self) -> None:
         self._scores = ClassScores(self.num_classes).to(self.device)
 
-    def _score(self, batch: Batch, batch_index: int) -> None:
-        queries, truth = scored_points(batch)
+    def score_batch(self, batch: Batch, batch_index: int) -> None:
+        queries, truth = get_scored_points(batch)
         if "points" in batch:
             self._scores.update(self._label(batch["points"], queries), truth)
         else:  # One whole room.
             self._scores.update(torch.from_numpy(self._label_scene(queries[0].cpu().numpy())).to(self.device), truth[0])
 
-    def _finish_scoring(self, split: str) -> None:
+    def finish_scoring(self, split: str) -> None:
         scores = self._scores.compute()
         self.confusion = scores["confusion"].cpu()
         self.log_dict({f"{split}/{name}": scores[name] for name in ("miou", "mean_accuracy", "accuracy")})
         if split == "test":
-            self._log_per_class("test/iou", self.label_names, scores["iou"])
+            self.log_per_class("test/iou", self.label_names, scores["iou"])
+
+    def count_scored(self) -> dict[str, int]:
+        return {} if self.confusion is None else {"num_points": int(self.confusion.sum())}
+
+    def predict_examples(self, examples: Sequence[Example]) -> Any:
+        return self.predict([one.cloud for one in examples])
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None) -> np.ndarray | list[np.ndarray]:
-        """The class of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
+        """Give the class of every point, as an index into `class_names`. In an array, a non-finite point's is -1.
 
         Args:
-            inputs: Files, or arrays (N, 3); (N, 6) for a model with colour. Scenes are in metres, at any offset.
+            inputs: Files, or arrays (N, 3 + features). Scenes are in the unit of the training data, at any offset.
 
         Returns:
             One array (N,) for a single cloud, and else a list of them.
         """
         results = []
         with self.evaluating():
-            for placed in self.place_all(inputs, up):
+            for cloud in self.normalize_each(inputs, up):
                 if self.preprocessing.block_size is None:
-                    labels = self._label_object(placed)
+                    labels = self._label_object(cloud)
                 else:
-                    labels = self._label_scene(placed.in_model_frame())
-                results.append(placed.label_every_point(labels))
+                    labels = self._label_scene(cloud.in_model_frame())
+                results.append(cloud.label_every_point(labels))
         return results[0] if is_single(inputs) else results

@@ -2,15 +2,15 @@
 
 from pointurrl.nn.decoder import PatchDecoder
 from pointurrl.nn.embedder import PatchEmbedder
-from pointurrl.nn.encoder import Encoding, Patches, PointEncoder
+from pointurrl.nn.encoder import Encoder, Encoding, Patches
 from pointurrl.nn.heads import SegmentationHead, classification_head
 from pointurrl.nn.masking import Masking
-from pointurrl.nn.moco import MoCo
+from pointurrl.nn.point_encoder import PointEncoder
 
 __all__ = [
+    "Encoder",
     "Encoding",
     "Masking",
-    "MoCo",
     "PatchDecoder",
     "PatchEmbedder",
     "Patches",

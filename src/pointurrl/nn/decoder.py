@@ -5,13 +5,16 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pointurrl.nn.encoder import Encoding, PointEncoder
+from pointurrl.errors import require_positive
+from pointurrl.nn.encoder import Encoder, Encoding
 from pointurrl.nn.position import Position, position_embedding
 from pointurrl.nn.transformer import Transformer, initialize_linear_layers
 
 
-def default_depth(encoder: PointEncoder) -> int:
-    return max(2, encoder.depth // 3)
+def choose_depth(encoder: Encoder, depth: int | None) -> int:
+    """Check a decoder's depth. By default it is a third of the encoder's, and at least 2."""
+    require_positive(decoder_depth=1 if depth is None else depth)
+    return max(2, encoder.depth // 3) if depth is None else depth
 
 
 class PatchDecoder(nn.Module):
@@ -32,6 +35,7 @@ class PatchDecoder(nn.Module):
         positions: Position = "mlp",
     ) -> None:
         super().__init__()
+        self.depth = depth
         self.position = position_embedding(positions, width)
         self.transformer = Transformer(width, depth, heads, drop_path)
         initialize_linear_layers(self.transformer, nn.init.xavier_uniform_)
@@ -39,15 +43,16 @@ class PatchDecoder(nn.Module):
         self.mask_token = nn.Parameter(0.02 * torch.randn(width)) if shared_token else None
 
     @classmethod
-    def matching(cls, encoder: PointEncoder, depth: int, shared_token: bool = False) -> Self:
+    def for_encoder(cls, encoder: Encoder, depth: int | None = None, shared_token: bool = False) -> Self:
+        """Build a decoder as wide as `encoder`."""
+        depth = choose_depth(encoder, depth)
         return cls(
             encoder.width, depth, encoder.heads, encoder.patch_size, encoder.drop_path, shared_token, encoder.positions
         )
 
     def forward(self, visible: Encoding, hidden_centers: Tensor) -> Tensor:
         """V encoded patches and centres (B, M, 3) -> points (B, M, K, 3), relative to those centres."""
-        filler = visible.class_token if self.mask_token is None else self.mask_token[None]
-        assert filler is not None, "An encoder without a class token needs a decoder with a shared token."
+        filler = visible.summary() if self.mask_token is None else self.mask_token[None]
         queries = filler[:, None].expand(*hidden_centers.shape[:2], -1)
         return self.points_of(self.decode(visible, queries, hidden_centers))
 

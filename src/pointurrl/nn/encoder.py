@@ -1,20 +1,15 @@
-"""The encoder: cloud -> patches -> tokens."""
+"""What every encoder is: points and an optional mask -> tokens, their positions and one pooled vector."""
 
-import inspect
-import math
 import warnings
-from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pointurrl import ops
-from pointurrl.errors import InputError, require, require_choice, require_positive
-from pointurrl.nn.embedder import PatchEmbedder
-from pointurrl.nn.position import Position, position_embedding
-from pointurrl.nn.transformer import Transformer, initialize_linear_layers
+from pointurrl.errors import InputError, require, require_positive
+from pointurrl.nn.position import Position
+from pointurrl.rebuilding import Rebuildable, takes_argument
 
 
 class Patches(NamedTuple):
@@ -24,100 +19,80 @@ class Patches(NamedTuple):
     """(B, G, K, 3 + features), with coordinates relative to the centre"""
 
     def select(self, indices: Tensor) -> "Patches":
-        """The patches at `indices` (B, V)."""
+        """Take the patches at `indices` (B, V)."""
         return Patches(ops.gather(self.centers, indices), ops.gather(self.points, indices))
 
 
 class Encoding(NamedTuple):
     tokens: Tensor
-    """(B, G, D), after the final norm"""
+    """(B, G, D), one for each patch"""
     class_token: Tensor | None
-    """(B, D)"""
+    """(B, D), if the encoder has one"""
     centers: Tensor
-    """(B, G, 3)"""
+    """(B, G, 3), the tokens' positions"""
 
     def pooled(self) -> Tensor:
-        """(B, 2D): the maximum and the mean of the patch tokens."""
+        """Pool the tokens into one vector (B, 2D): their maximum and their mean."""
         return torch.cat([self.tokens.amax(dim=1), self.tokens.mean(dim=1)], dim=1)
 
+    def summary(self) -> Tensor:
+        """Give one token (B, D) for the whole cloud: the class token, or without one the tokens' mean."""
+        return self.tokens.mean(dim=1) if self.class_token is None else self.class_token
 
-class PointEncoder(nn.Module):
-    """The backbone of every task. The defaults are the paper's.
+
+class Encoder(Rebuildable, nn.Module):
+    """The base of all encoders. A subclass implements `encode`, and then works with every task and objective.
 
     Args:
-        width, depth, heads: Of the transformer.
-        embedder_width: Of the embedder's first layer. Its others are two and four times as wide.
-        num_patches, patch_size: G and K. No weight depends on them.
-        drop_path: Stochastic depth at the last block, rising linearly from 0 at the first.
-        class_token: Whether a learned token goes before the patches. Point-MAE pretrains without one.
-        num_features: Values per point after x, y and z, such as 3 for colour.
-        positions: How centres are embedded. With "fourier", they and the embedder start from PyTorch's own, larger
-            weights, and not from Point-MAE's.
+        width: D, of a token.
+        num_patches, patch_size: G and K.
+        drop_path: The rate of stochastic depth, here and in a decoder.
+        num_features: Values per point after x, y and z, such as 3 for colour. Training takes it from the data.
+
+    Attributes:
+        depth, heads, embedder_width, positions: Decoders and heads take their sizes from these.
+        num_levels: How many times `width` the tokens of `encode_levels` are wide.
     """
 
+    depth, heads, embedder_width, num_levels = 6, 1, 32, 1
+    positions: Position = "fourier"
+
     def __init__(
-        self,
-        width: int = 384,
-        depth: int = 12,
-        heads: int = 6,
-        embedder_width: int = 128,
-        num_patches: int = 64,
-        patch_size: int = 32,
-        drop_path: float = 0.1,
-        class_token: bool = True,
-        num_features: int = 0,
-        positions: Position = "mlp",
+        self, width: int, num_patches: int = 64, patch_size: int = 32, drop_path: float = 0.0, num_features: int = 0
     ) -> None:
         super().__init__()
-        require_positive(width=width, depth=depth, heads=heads, embedder_width=embedder_width, patch_size=patch_size)
-        require(width % heads == 0, "heads", heads, f"a divisor of the width, {width}")
+        require_positive(width=width, patch_size=patch_size)
         require(num_patches >= 2, "num_patches", num_patches, "at least 2")
         require(0 <= drop_path < 1, "drop_path", drop_path, "at least 0 and below 1")
         require(num_features >= 0, "num_features", num_features, "at least 0")
-        require_choice("positions", positions, get_args(Position))
-        self.width, self.depth, self.heads, self.embedder_width = width, depth, heads, embedder_width
-        self.num_patches, self.patch_size, self.drop_path = num_patches, patch_size, drop_path
-        self.num_features, self.positions = num_features, positions
+        self.width, self.num_patches, self.patch_size = width, num_patches, patch_size
+        self.drop_path, self.num_features = drop_path, num_features
 
-        self.embedder = PatchEmbedder(width, embedder_width, 3 + num_features)
-        self.position = position_embedding(positions, width)
-        self.transformer = Transformer(width, depth, heads, drop_path)
-        initialize_linear_layers(self if positions == "mlp" else self.transformer, partial(nn.init.normal_, std=0.02))
-        self.class_token: nn.Parameter | None = None
-        if class_token:
-            self.add_class_token()
+    def encode(self, patches: Patches) -> Encoding:
+        """Encode these patches alone. Masked ones are left out before, and cost nothing."""
+        raise NotImplementedError
 
-    def add_class_token(self) -> None:
-        """Give a new class token to an encoder that has none."""
-        if self.class_token is None:
-            like = self.transformer.norm.weight
-            self.class_token = nn.Parameter(0.02 * torch.randn_like(like))
-            self.class_position = nn.Parameter(0.02 * torch.randn_like(like))
+    def encode_levels(self, patches: Patches) -> Tensor:
+        """Give the tokens (B, G, num_levels * D) that segmentation reads. By default they are those of `encode`."""
+        return self.encode(patches).tokens
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        names = inspect.signature(PointEncoder).parameters
-        return {name: getattr(self, name) for name in names} | {"class_token": self.class_token is not None}
+    def encode_with(self, patches: Patches, additions: Tensor) -> Encoding:
+        """Encode patches with a vector (B, G, D) added to each token, as early as the architecture allows."""
+        encoding = self.encode(patches)
+        return encoding._replace(tokens=encoding.tokens + additions)
 
-    def adapted(self, num_patches: int, drop_path: float, num_features: int) -> "PointEncoder":
-        """A copy for another task. Added features start with zero weights, so the copy computes what this one does."""
-        if num_features < self.num_features:
-            raise InputError(f"The encoder takes {self.num_features} features, such as colour, that the data lacks.")
-        changes: dict[str, Any] = {"num_patches": num_patches, "drop_path": drop_path, "num_features": num_features}
-        copy, weights = PointEncoder(**self.settings | changes), self.state_dict()
-        weights["embedder.lift.weight"] = F.pad(weights["embedder.lift.weight"], (0, num_features - self.num_features))
-        copy.load_state_dict(weights)
-        return copy
+    def forward(self, points: Tensor, mask: Tensor | None = None) -> Encoding:
+        """Encode preprocessed points (B, N, 3 + features). FPS starts at random in training, and else from index 0.
 
-    @property
-    def min_points(self) -> int:
-        return max(self.num_patches, self.patch_size)
-
-    def warn_if_too_few(self, size: int, name: str) -> None:
-        if size < self.min_points:
-            message = f"{name} has {size} points, fewer than the {self.min_points} needed: it is padded with repeats."
-            warnings.warn(message, stacklevel=3)
+        Args:
+            mask: (B, G), True for the patches to hide, equally many in each cloud.
+        """
+        patches = self.patchify(points, random_start=self.training)
+        if mask is not None:
+            if mask.shape != patches.centers.shape[:2] or len(mask.sum(dim=1).unique()) > 1:
+                raise InputError(f"mask must have shape (B, {self.num_patches}), and hide equally many in each cloud.")
+            patches = patches.select(mask.logical_not().nonzero()[:, 1].view(len(mask), -1))
+        return self.encode(patches)
 
     def patchify(self, points: Tensor, random_start: bool = False) -> Patches:
         """Cut (B, N, 3 + features) into patches round centres chosen by FPS, from index 0 or from a random one."""
@@ -135,31 +110,26 @@ class PointEncoder(nn.Module):
             patches = torch.cat([patches, ops.gather(points[..., 3:].float(), indices)], dim=-1)
         return Patches(centers.float(), patches)
 
-    def _sequence(self, tokens: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
-        """The transformer's tokens and positions, each (B, T, D), with any class token first."""
-        positions = self.position(centers)
-        if self.class_token is not None:
-            tokens = torch.cat([self.class_token.expand(tokens.shape[0], 1, -1), tokens], dim=1)
-            positions = torch.cat([self.class_position.expand(tokens.shape[0], 1, -1), positions], dim=1)
-        return tokens, positions
+    @property
+    def min_points(self) -> int:
+        return max(self.num_patches, self.patch_size)
 
-    def encode(self, patches: Patches) -> Encoding:
-        """Encode these patches alone: masked ones are left out before, and cost nothing."""
-        return self.encode_tokens(self.embedder(patches.points), patches.centers)
+    def warn_if_too_few(self, size: int, name: str) -> None:
+        if size < self.min_points:
+            message = f"{name} has {size} points, fewer than the {self.min_points} needed: it is padded with repeats."
+            warnings.warn(message, stacklevel=3)
 
-    def encode_tokens(self, tokens: Tensor, centers: Tensor) -> Encoding:
-        """Encode embedded patches (B, G, D). From here on, clouds do not affect each other."""
-        tokens = self.transformer(*self._sequence(tokens, centers))
-        if self.class_token is None:
-            return Encoding(tokens, None, centers)
-        return Encoding(tokens[:, 1:], tokens[:, 0], centers)
+    def add_class_token(self) -> None:
+        """Add a class token, if the architecture has a place for one."""
 
-    def encode_levels(self, patches: Patches) -> Tensor:
-        """The patch tokens after a third, two thirds and all of the blocks, each normed: (B, G, 3D)."""
-        layers = list(self.transformer.layers(*self._sequence(self.embedder(patches.points), patches.centers)))
-        chosen = (layers[math.ceil(third * self.depth / 3) - 1] for third in (1, 2, 3))
-        return torch.cat([self.transformer.norm(layer[:, -patches.centers.shape[1] :]) for layer in chosen], dim=2)
+    def copy_with(self, **changes: Any) -> Self:
+        """Copy this encoder and its weights, with other `num_patches`, `drop_path` or `num_features`."""
+        taken = {name: value for name, value in changes.items() if takes_argument(type(self), name)}
+        copy = type(self)(**self.arguments | taken)
+        added = changes.get("num_features", self.num_features) - self.num_features
+        copy.load_state_dict(self.widen_inputs(added) if added else self.state_dict())
+        return copy
 
-    def forward(self, points: Tensor) -> Encoding:
-        """(B, N, 3 + features), already preprocessed. FPS starts at random in training and else from index 0."""
-        return self.encode(self.patchify(points, random_start=self.training))
+    def widen_inputs(self, count: int) -> dict[str, Tensor]:
+        """Give the weights of this encoder with `count` further features, which at first change nothing."""
+        raise InputError(f"A {type(self).__name__} cannot take further features once trained. Match data.features.")

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pointurrl import ops
 from pointurrl.errors import require, require_choice
+from pointurrl.rebuilding import Rebuildable
 
 
 @dataclass(frozen=True)
-class Masking:
+class Masking(Rebuildable):
     """One mask ratio per batch and one mask per cloud. The defaults are the paper's.
 
     Args:

@@ -1,16 +1,15 @@
-"""From a Hydra config to a finished run."""
+"""From a command's overrides to a finished run. Start reading at `run.run_training`."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pointurrl.lazy import export_lazily
 
 # Summarising a sweep needs neither PyTorch nor Lightning.
 _MODULES = {
     "evaluation": ("evaluate",),
-    "experiments": ("train",),
-    "history": ("read_history",),
-    "job": ("Run",),
+    "report": ("Run",),
+    "run_folder": ("read_history",),
+    "stages": ("train",),
     "summary": ("summarize",),
 }
 __getattr__ = export_lazily(__name__, _MODULES)
@@ -20,16 +19,7 @@ NOT_SCORES = frozenset({"test/num_samples", "test/num_points", "test/mask_ratio"
 
 if TYPE_CHECKING:
     from pointurrl.training.evaluation import evaluate
-    from pointurrl.training.experiments import train
-    from pointurrl.training.history import read_history
-    from pointurrl.training.job import Run
+    from pointurrl.training.report import Run
+    from pointurrl.training.run_folder import read_history
+    from pointurrl.training.stages import train
     from pointurrl.training.summary import summarize
-
-
-def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each setting's dotted key and its value as text, in which 0 and 0.0 are the same."""
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)

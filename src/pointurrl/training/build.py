@@ -1,158 +1,273 @@
-"""The config's sections -> objects."""
+"""Building a run's objects from its settings, and checking them, before anything is written."""
 
-import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
+import torch
 from lightning.pytorch import Callback
 
-from pointurrl.checkpoints.loading import BUNDLED, model_from, read_checkpoint
-from pointurrl.data import FewShotDataModule, FolderDataModule, ObjectDataModule, PointDataModule
+from pointurrl import ops
+from pointurrl.checkpoints.loading import BUNDLED, build_stored_model, import_modules, make_portable, read_checkpoint
+from pointurrl.data import FewShotDataModule, PointDataModule
 from pointurrl.errors import InputError, require
-from pointurrl.models import Classifier, Completer, PartSegmenter, PointModel, Pretrainer, SemanticSegmenter
-from pointurrl.models.supervised import SupervisedModel
-from pointurrl.nn import Masking, PointEncoder
-from pointurrl.training.arguments import check_type, construct, construct_foreign, target_of
-from pointurrl.training.config import Config
-from pointurrl.training.probe import LinearProbe
-from pointurrl.training.voting import Voting
+from pointurrl.models import PointModel
+from pointurrl.nn import Encoder, Masking
+from pointurrl.objectives import Objective
+from pointurrl.rebuilding import TARGET, describe, name_class
+from pointurrl.training import cluster
+from pointurrl.training.callbacks.probe import LinearProbe
+from pointurrl.training.callbacks.voting import Voting
+from pointurrl.training.loggers import check_logger_settings
+from pointurrl.training.run_folder import RunFolder
+from pointurrl.training.settings import Section, Settings, change
+from pointurrl.training.settings.arguments import check_type, construct, construct_foreign, find_target, naming_section
+from pointurrl.training.settings.effects import check_training_effects
+from pointurrl.training.trainer import check_limits, check_trainer_settings, choose_hardware, count_devices
+from pointurrl.transforms import Augmentation
+
+# The encoder's settings that no weight depends on, and that a run may change in a pretrained one.
+_ADJUSTABLE = ("num_patches", "drop_path")
 
 
-def read_pretrained(source: str | None) -> dict[str, Any]:
-    """Read the checkpoint that a run starts from. It is empty for a run from scratch."""
+@dataclass(frozen=True)
+class Job:
+    """A run whose settings and data have passed their checks."""
+
+    settings: Settings
+    """As they turned out"""
+    folder: RunFolder
+    model: PointModel
+    data: PointDataModule
+    callbacks: list[Callback]
+    steps_done: int
+    """Those of the last.ckpt that it goes on from"""
+
+
+def build_job(settings: Settings) -> Job:
+    settings, folder = _check_settings(settings), RunFolder(settings["output_dir"])
+    typed, task = settings.pop("typed", {}), find_target("model", settings["model"], PointModel)
+    stored = _read_last_checkpoint(settings, folder)
+    if stored:  # It also knows what came from `pretrained`.
+        settings["encoder"], pretrained = stored["pointurrl"]["encoder"], None
+    else:
+        settings["pretrained"], pretrained, start = _load_pretrained(settings)
+        settings["data"] = _inherit_data_settings(settings["data"], start)
+    resumed = build_stored_model(stored, folder.last) if stored else None
+
+    torch.manual_seed(settings["seed"])
+    data = build_data(settings, task, resumed, stored.get("split"), pretrained)
+    encoder = _build_encoder(settings["encoder"], data, pretrained)  # Its errors come before the data's long loading.
+    data.setup()
+    if stored and not settings["allow_changed_data"]:
+        _check_same_data(stored, data, folder)
+    model = _build_model(settings, task, encoder, data, pretrained)
+    model.trained_on |= data.seen
+    _check_together(settings, model, data)
+    check_training_effects(typed, settings, model, data)
+    callbacks = build_scoring_callbacks(settings, model) + _build_extra_callbacks(settings["callbacks"])
+    return Job(_settle(settings, model), folder, model, data, callbacks, stored.get("global_step", 0))
+
+
+def _check_settings(settings: Settings) -> Settings:
+    values: Mapping[str, Any] = settings
+    for key, annotation in get_type_hints(Settings).items():
+        if key in values:
+            check_type(key, values[key], annotation)
+    for key in ("seed", "save_every_minutes"):
+        require(values[key] >= 0, key, values[key], "at least 0")
+    ops.backend_name()
+    import_modules(settings["imports"])
+    if not settings["resume"] and cluster.is_first_rank():
+        RunFolder(settings["output_dir"]).check_free()
+    trainer = check_trainer_settings(settings["trainer"])
+    return change(
+        settings, trainer=trainer, logger=check_logger_settings(settings["logger"]) if cluster.is_first_rank() else {}
+    )
+
+
+def _read_last_checkpoint(settings: Settings, folder: RunFolder) -> dict[str, Any]:
+    """Read the checkpoint that a resumed run goes on from. It is empty for any other run."""
+    if not settings["resume"]:
+        return {}
+    if folder.is_finished and not folder.last.exists():
+        raise InputError(
+            f"resume: {folder.path} is finished, and its last.ckpt is gone. Start anew with pretrained={folder.path}"
+        )
+    # The config names the run's own classes, which the checkpoint must not be the one to import.
+    find_target("encoder", settings["encoder"], Encoder), find_target("mask", settings["mask"], Masking)
+    _build_objectives(settings["objective"])
+    return read_checkpoint(folder.last) if folder.last.exists() else {}
+
+
+def _load_pretrained(settings: Settings) -> tuple[str | None, PointModel | None, dict[str, Any]]:
+    """Give the source, the model and the checkpoint that a run starts from. "auto" is the bundled one, if it fits."""
+    source, asked = settings["pretrained"], settings["encoder"]
+    asked = asked | {TARGET: name_class(find_target("encoder", asked, Encoder))}
+    _build_objectives(settings["objective"])  # It may have the same ones, whose classes are then imported.
+    if not source:
+        return None, None, {}
     try:
-        return read_checkpoint(source) if source else {}
+        checkpoint = read_checkpoint(name := BUNDLED if source == "auto" else source)
+        theirs = checkpoint["pointurrl"]["encoder"]
+        misfits = [
+            key for key, value in asked.items() if key not in (*_ADJUSTABLE, "init") and theirs.get(key) != value
+        ]
+        if source == "auto" and misfits:
+            warnings.warn(f"Training from scratch: the bundled model has another encoder.{misfits[0]}.", stacklevel=2)
+            return None, None, {}
+        return make_portable(name), build_stored_model(checkpoint, name), checkpoint
     except InputError as error:
         raise InputError(f"pretrained: {error}") from error
 
 
-def inherit_data_settings(settings: Config, pretrained: dict[str, Any]) -> Config:
+def _inherit_data_settings(section: Section, pretrained: dict[str, Any]) -> Section:
     """Fill in what the user said about their files when they trained the `pretrained` model, and has not said again."""
-    if "up_axis" not in settings or not any(not key.startswith("S3DIS/") for key in _list_trained_on(pretrained)):
-        return settings
+    met = pretrained.get("pointurrl", {}).get("trained_on", {})
+    if "up_axis" not in section or all(key.startswith("S3DIS/") for key in met):
+        return section
     earlier = pretrained["pointurrl"]["preprocessing"]
     root = pretrained.get("config", {}).get("data", {}).get("root")
-    is_same_folder = root is not None and Path(str(settings["root"])).expanduser().resolve() == Path(root)
-    inherited = {key: earlier.get(key) for key in ("columns", "block_size") if is_same_folder and settings[key] is None}
-    is_scene = (settings | inherited)["block_size"] is not None
-    if settings["up_axis"] is None and is_scene == (earlier["block_size"] is not None):
+    is_same_folder = root is not None and _make_absolute(section["root"]) == root
+    inherited = {
+        key: earlier.get(key) for key in ("columns", "block_size") if is_same_folder and section.get(key) is None
+    }
+    is_scene = (section | inherited).get("block_size") is not None
+    if section["up_axis"] is None and is_scene == (earlier["block_size"] is not None):
         inherited["up_axis"] = earlier["up_axis"]
-    return settings | inherited
-
-
-def _list_trained_on(checkpoint: dict[str, Any]) -> dict[str, bool]:
-    return checkpoint.get("pointurrl", {}).get("trained_on", {})
+    return section | inherited
 
 
 def build_data(
-    config: Config, task: type[PointModel], stored: dict[str, Any], pretrained: dict[str, Any] | None = None
+    settings: Mapping[str, Any],
+    task: type[PointModel],
+    trained: PointModel | None = None,
+    split: dict[str, Any] | None = None,
+    pretrained: PointModel | None = None,
 ) -> PointDataModule:
-    """The data, not yet set up, or an error if it lacks what `task` needs.
+    """Build the data, not yet set up, or refuse it if it lacks what `task` needs.
 
-    A folder keeps the split and the classes of the `stored` checkpoint, which is empty for a new model.
-    Nothing is scored that it, or a `pretrained` one, was trained on.
+    Args:
+        trained, split: The stored model that is resumed or scored, and its split. The data keeps to them.
+        pretrained: A model that the run starts from. Nothing that either was trained on is scored.
     """
-    split = stored.get("split")
-    is_semantic = issubclass(task, SemanticSegmenter)
-    labels = "points" if is_semantic else "classes" if issubclass(task, Classifier) else "auto"
-    settings = config["data"] | ({"split": None} if split and "split" in config["data"] else {})
-    data = construct("data", settings, PointDataModule, seed=config["seed"], whole_rooms=is_semantic, labels=labels)
-    data.seen = _list_trained_on(stored or pretrained or {})
-    if is_folder := isinstance(data, FolderDataModule):
-        if stored:
-            data.preprocessing = replace(data.preprocessing, unit=stored["pointurrl"]["preprocessing"].get("unit"))
-        data.split = split or data.split
-        data.classes = stored["pointurrl"]["class_names"] if stored and issubclass(task, SupervisedModel) else None
-    needs = {
-        Classifier: ("a label for each object", data.class_names or is_folder),
-        PartSegmenter: ("objects with parts", getattr(data, "part_names", None)),
-        SemanticSegmenter: ("a label for each point", data.point_class_names or is_folder),
-        Completer: ("whole objects on the unit sphere", data.preprocessing.normalize),
-    }
-    # A partial scan's principal axes are not those of its whole.
-    is_posed = data.preprocessing.up_axis != "any" or not issubclass(task, Completer)
-    require(is_posed, "data.up_axis", "any", "x, y or z in completion; data.augmentation=tumble teaches every pose")
-    for kind, (description, is_met) in needs.items():
-        if issubclass(task, kind) and not is_met:
-            raise InputError(f"A {kind.__name__} needs {description}, which {type(data).__name__} lacks. Change data=.")
-    if episode := config.get("fewshot"):
-        assert isinstance(data, ObjectDataModule)
-        settings = {key: value for key, value in episode.items() if key != "folds"}
-        return construct("fewshot", settings, FewShotDataModule, source=data)
+    section = settings["data"] | ({"split": None} if split and "split" in settings["data"] else {})
+    if isinstance(steps := section.get("augmentation"), list):
+        built = [construct("data.augmentation", one, Augmentation) if isinstance(one, dict) else one for one in steps]
+        section = section | {"augmentation": built}
+    data = construct("data", section, PointDataModule, seed=settings["seed"], labels=task.labels)
+    if trained is not None:
+        data.continue_from(trained.preprocessing_for(None), trained.class_names, split)
+    if episode := settings.get("fewshot"):
+        arguments = {key: value for key, value in episode.items() if key != "folds"}
+        data = construct("fewshot", arguments, FewShotDataModule, source=data)
+    data.seen = dict(getattr(trained or pretrained, "trained_on", {}))
+    task.check_data(data.describe())
+    data.check_labels()
     return data
 
 
-def resolved_pretrained(config: Config) -> str | None:
-    """With pretrained=auto, the bundled model, unless its weights do not fit the config's encoder."""
-    if config["pretrained"] != "auto":
-        return config["pretrained"]
-    bundled = read_checkpoint(BUNDLED)["hyper_parameters"]["encoder"]
-    asked = {key: value for key, value in config["encoder"].items() if key not in ("num_patches", "drop_path")}
-    if misfits := [key for key, value in asked.items() if bundled.get(key) != value]:
-        warnings.warn(f"Training from scratch: the bundled model has another encoder.{misfits[0]}.", stacklevel=2)
-    return None if misfits else BUNDLED
+def _build_encoder(section: Section, data: PointDataModule, pretrained: PointModel | None) -> Encoder:
+    features = data.features
+    arguments = {key: value for key, value in section.items() if key != "num_features"}
+    encoder = construct("encoder", arguments, Encoder, num_features=features.count)
+    if encoder.num_features != features.count:
+        raise InputError(f"A {type(encoder).__name__} takes no num_features, so it cannot use data.features.")
+    if pretrained is None:
+        return encoder
+    if (theirs := tuple(pretrained.preprocessing_for(None).features.names)) != features.names[: len(theirs)]:
+        raise InputError(f"pretrained: The encoder takes the features {list(theirs)}. Begin data.features with those.")
+    adjusted = {key: section[key] for key in _ADJUSTABLE if key in section}
+    return pretrained.encoder.copy_with(**adjusted, num_features=features.count)
 
 
-def build_parts(config: Config, data: PointDataModule, pretrained: dict[str, Any]) -> dict[str, Any]:
-    """The model's encoder, and any pretrained decoder. They need none of the data, so their errors come before it."""
-    encoder = construct("encoder", config["encoder"] | {"num_features": data.num_features}, PointEncoder)
-    if not pretrained:
-        return {"encoder": encoder}
-    try:
-        stored = model_from(pretrained, config["pretrained"])
-        encoder = stored.encoder.adapted(encoder.num_patches, encoder.drop_path, encoder.num_features)
-    except InputError as error:
-        raise InputError(f"pretrained: {error}") from error
-    return {"encoder": encoder, "pretrained": stored}
+def _build_objectives(sections: dict[str, Section]) -> dict[str, Objective]:
+    for name, section in sections.items():
+        require(
+            isinstance(section, dict) and TARGET in section, f"objective.{name}", section, "a section with a _target_"
+        )
+    return {name: construct(f"objective.{name}", section, Objective) for name, section in sections.items()}
 
 
-def build_model(config: Config, parts: dict[str, Any], data: PointDataModule) -> PointModel:
-    """A new model for `data`, which is set up."""
-    task, encoder, stored = target_of("model", config["model"], PointModel), parts["encoder"], parts.get("pretrained")
-    settings = config["model"]
-    supplied: dict[str, Any] = {"mask": construct("mask", config["mask"], Masking)}
-    if issubclass(task, Classifier):
-        supplied = {"num_classes": len(data.class_names)}
-    elif issubclass(task, PartSegmenter) and isinstance(data, ObjectDataModule):
-        supplied = {"parts_per_category": list(map(len, data.part_names.values()))}
-    elif issubclass(task, SemanticSegmenter):
-        supplied = {"num_classes": len(data.point_class_names), "class_counts": data.point_class_counts()}
-    elif issubclass(task, Completer):
-        decoder = getattr(stored, "decoder", None)
-        fits = decoder is not None and settings["decoder_depth"] in (None, len(decoder.transformer.blocks))
-        supplied = {"decoder": decoder if fits or isinstance(stored, Completer) else None}
-        if settings["num_queries"] is None:
-            settings = settings | {"num_queries": math.ceil(0.75 * data.preprocessing.num_points / encoder.patch_size)}
-    model = construct("model", settings, PointModel, encoder=encoder, **supplied)
-    if isinstance(model, Completer) and isinstance(stored, Completer):
-        model.take_heads(stored)
-    if isinstance(model, Pretrainer) and isinstance(stored, Pretrainer):
-        weights = stored.decoder.state_dict()
-        if weights.keys() == model.decoder.state_dict().keys():  # The same depth and kind of mask token.
-            model.decoder.load_state_dict(weights)
-    model.trained_on = dict(getattr(data, "source", data).seen)
-    model.adopt(data)
-    return model
+def _build_model(
+    settings: Settings, task: type[PointModel], encoder: Encoder, data: PointDataModule, pretrained: PointModel | None
+) -> PointModel:
+    parts: dict[str, Any] = {"mask": construct("mask", settings["mask"], Masking)} if "mask" in task.reads else {}
+    if settings["objective"]:
+        require("objective" in task.reads, "objective", list(settings["objective"]), "left out except in pretraining")
+        parts["objectives"] = _build_objectives(settings["objective"])
+    derived = task.derive_arguments(data.describe(), encoder, pretrained)
+    section = {key: value for key, value in settings["model"].items() if value is not None or key not in derived}
+    with naming_section("model", section, task, parts) as arguments:
+        return task.from_data(encoder, data.describe(), pretrained, **arguments)
 
 
-def scoring_callbacks(config: Config, model: PointModel) -> list[Callback]:
-    votes = 0 if "finetune_data" in config else config["votes"]  # An ablation's votes are for its classifier.
+def build_scoring_callbacks(settings: Mapping[str, Any], model: PointModel) -> list[Callback]:
+    votes = 0 if "finetune_data" in settings else settings["votes"]  # An ablation's votes are for its classifier.
+    ratios = settings["mask_ratios"]
     check_type("votes", votes, int)
-    require(votes == 0 or (votes > 0 and isinstance(model, Classifier)), "votes", votes, "0, or more for a classifier")
-    ratios = config["mask_ratios"]
     check_type("mask_ratios", ratios, Sequence)
+    require(votes == 0 or (votes > 0 and "votes" in model.reads), "votes", votes, "0, or more for a classifier")
     are_ratios = all(type(ratio) in (int, float) and 1 / model.encoder.num_patches <= ratio <= 1 for ratio in ratios)
     require(are_ratios, "mask_ratios", ratios, "shares that hide at least one patch, such as [0.4,0.9]")
-    require(not ratios or isinstance(model, Pretrainer), "mask_ratios", ratios, "[] except in pretraining")
-    if isinstance(model, Pretrainer):
-        return [construct("probe", config["probe"], LinearProbe)]
-    return [Voting(votes, config["seed"])] if votes else []
+    require(not ratios or "mask_ratios" in model.reads, "mask_ratios", ratios, "[] except in pretraining")
+    callbacks: list[Callback] = [construct("probe", settings["probe"], LinearProbe)] if "probe" in model.reads else []
+    return callbacks + ([Voting(votes, settings["seed"])] if votes else [])
 
 
-def extra_callbacks(config: Config) -> list[Callback]:
-    for name, settings in config["callbacks"].items():
-        require(isinstance(settings, dict), f"callbacks.{name}", settings, "a section with a _target_")
-    return [construct_foreign(f"callbacks.{name}", one, Callback) for name, one in config["callbacks"].items()]
+def _build_extra_callbacks(sections: dict[str, Section]) -> list[Callback]:
+    for name, section in sections.items():
+        require(isinstance(section, dict), f"callbacks.{name}", section, "a section with a _target_")
+    return [construct_foreign(f"callbacks.{name}", section, Callback) for name, section in sections.items()]
+
+
+def _check_same_data(stored: dict[str, Any], data: PointDataModule, folder: RunFolder) -> None:
+    # Before format 3, runs were trained on stray points too, so their fingerprints are of other points.
+    is_comparable = stored["pointurrl"]["format_version"] >= 3 or not data.passed_over.points
+    if is_comparable and stored.get("data_fingerprint") != data.fingerprints["train"]:
+        raise InputError(
+            f"The training data in {data.root} is not what {folder.path} began with. "
+            "Restore it, or go on all the same with allow_changed_data=true"
+        )
+
+
+def _check_together(settings: Settings, model: PointModel, data: PointDataModule) -> None:
+    """Refuse settings that are wrong only in combination."""
+    trainer, points, needed = settings["trainer"], model.preprocessing.num_points, model.encoder.min_points
+    require(points >= needed, "data.num_points", points, f"at least {needed}, to cut the encoder's patches")
+    if len(data.splits["train"]) == 0:
+        raise InputError(f"None of the split's training files is in {data.root}. Check data.root and data.split.")
+    check_limits(trainer, data)
+    least = model.min_batch_size
+    require(
+        data.batch_size >= least, "data.batch_size", data.batch_size, f"at least {least} for a {type(model).__name__}"
+    )
+    model.check_trainer(choose_hardware(trainer)["precision"], count_devices(trainer))
+    describe(model.arguments)  # An argument that cannot be stored must not be found at the first save.
+    if settings["select"] == "best":
+        require(bool(model.scores), "select", "best", "last for a model without a score of its own")
+        validates = trainer["limit_val_batches"] and trainer["check_val_every_n_epoch"] <= trainer["max_epochs"]
+        if not ("val" in data.splits and validates):
+            raise InputError(
+                "select=best chooses on validation data, never on the test split. Set data.val_fraction, as in 0.1, "
+                "and let validation run (trainer.limit_val_batches, trainer.check_val_every_n_epoch)."
+            )
+
+
+def _settle(settings: Settings, model: PointModel) -> Settings:
+    """Record the settings as they turned out, and so that the run can be resumed from any working directory."""
+    values: Mapping[str, Any] = settings
+    arguments = describe(model.arguments)
+    sections = {
+        name: values[name]
+        | {key: _make_absolute(values[name][key]) for key in ("root", "split") if key in values[name]}
+        for name in {"data", "finetune_data"} & set(values)
+    }
+    sections["model"] = {key: arguments.get(key, value) for key, value in settings["model"].items()}
+    return change(settings, encoder=describe(model.encoder), **sections)
+
+
+def _make_absolute(name: str | None) -> str | None:
+    return str(path.resolve()) if name and (path := Path(name).expanduser()).exists() else name

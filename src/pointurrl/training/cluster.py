@@ -8,12 +8,12 @@ def is_torchrun() -> bool:
 
 
 def is_first_rank() -> bool:
-    """Only the first writes to the run's folder and scores the model."""
+    """Tell whether this is the one rank that writes to the run's folder and scores the model."""
     return not is_torchrun() or environ["RANK"] == "0"
 
 
-def torchrun_layout() -> dict[str, int]:
-    """The Trainer's `devices` and `num_nodes`."""
+def get_torchrun_layout() -> dict[str, int]:
+    """Give the Trainer's `devices` and `num_nodes`."""
     devices = int(environ["LOCAL_WORLD_SIZE"])
     return {"devices": devices, "num_nodes": int(environ["WORLD_SIZE"]) // devices}
 

@@ -14,8 +14,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from pointurrl.errors import InputError, require_choice
 from pointurrl.io import write_text
 from pointurrl.plots import Gallery
-from pointurrl.training.arguments import construct_foreign, target_of
 from pointurrl.training.history import History
+from pointurrl.training.run_folder import RunFolder
+from pointurrl.training.settings import Settings
+from pointurrl.training.settings.arguments import construct_foreign, find_target
 
 
 class WeightsAndBiases(WandbLogger):
@@ -45,9 +47,9 @@ class WeightsAndBiases(WandbLogger):
         self.experiment.log({"/".join(filter(None, (self._prefix, key))): value for key, value in media.items()})
 
 
-def checked_logger_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The section with a W&B run's id decided. Refuses now what would fail, or prompt, after the data has loaded."""
-    if not issubclass(target_of("logger", settings, Logger), WeightsAndBiases):
+def check_logger_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Decide a W&B run's id, and refuse now what would fail, or prompt, after the data has loaded."""
+    if not issubclass(find_target("logger", settings, Logger), WeightsAndBiases):
         return settings
     require_choice("logger.mode", settings["mode"], ("online", "offline", "disabled"))
     if settings["mode"] == "online":
@@ -60,10 +62,18 @@ def checked_logger_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"id": str(settings["id"] or secrets.token_hex(6))}
 
 
+def log_scores(loggers: list[Logger], values: dict[str, float], step: int) -> None:
+    for logger in loggers if values else ():
+        logger.log_metrics(values, step)
+        logger.finalize("success")
+
+
 @contextmanager
-def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]:
-    """The run's `History`, then any other."""
-    settings, target = config["logger"], target_of("logger", config["logger"], Logger)
+def open_loggers(config: Settings, folder: RunFolder, steps_done: int = 0) -> Iterator[list[Logger]]:
+    """Open the run's `History` where its checkpoint left off, then any other logger."""
+    if rows := folder.read_log():
+        folder.write_log({step: row for step, row in rows.items() if step < steps_done})
+    settings, target = config["logger"], find_target("logger", config["logger"], Logger)
     if not issubclass(target, WeightsAndBiases):
         yield [History(folder), *([] if target is Logger else [construct_foreign("logger", settings, Logger)])]
         return
@@ -72,9 +82,12 @@ def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]
     theirs, status = wandb.run, 1
     try:
         # Offline there is nothing to resume: each attempt writes its own files, under the one id.
-        own = {"name": settings["name"] or folder.name, "resume": "allow" if settings["mode"] == "online" else None}
+        own = {
+            "name": settings["name"] or folder.path.name,
+            "resume": "allow" if settings["mode"] == "online" else None,
+        }
         logger = construct_foreign(
-            "logger", settings, WeightsAndBiases, save_dir=folder.absolute(), config=config, **own
+            "logger", settings, WeightsAndBiases, save_dir=folder.path.absolute(), config=config, **own
         )
         logger.experiment  # noqa: B018  Opened now, so that the job's stages and ranks join it.
         yield [History(folder), logger]

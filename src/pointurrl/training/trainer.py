@@ -1,6 +1,7 @@
-"""The `trainer` section -> a `lightning.Trainer`."""
+"""Checking the `trainer` section, and building a `lightning.Trainer` from it."""
 
 import logging
+import math
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,8 +20,8 @@ from pointurrl.errors import InputError, first_line, require, require_choice
 from pointurrl.io.progress import can_redraw
 from pointurrl.ops.devices import has_native_bf16, has_usable_gpu
 from pointurrl.training import cluster
-from pointurrl.training.arguments import check_type, parameters_of
-from pointurrl.training.callbacks import ProgressLines
+from pointurrl.training.callbacks.steps import ProgressLines
+from pointurrl.training.settings.arguments import check_type, list_parameters
 
 _PRECISIONS = {
     "32": "32-true",
@@ -46,9 +47,9 @@ def choose_hardware(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"accelerator": accelerator, "precision": precision}
 
 
-def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def check_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Give the section with its precision in Lightning's words, or an error that names a wrong key."""
-    parameters = parameters_of(Trainer)
+    parameters = list_parameters(Trainer)
     for key, value in settings.items():
         if key not in parameters:
             raise InputError(f"There is no key trainer.{key}: it is not an argument of lightning.Trainer.")
@@ -86,7 +87,7 @@ def checked_trainer_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_limits(settings: dict[str, Any], data: PointDataModule) -> None:
-    """A fraction that comes to less than a batch would stop Lightning only when its turn came."""
+    """Refuse a fraction that comes to less than a batch, which would stop Lightning only when its turn came."""
     for split in filter(lambda split: len(data.splits[split]), data.splits):
         key, batches = f"limit_{split}_batches", len(getattr(data, f"{split}_dataloader")())
         is_enough = settings[key] * batches >= 1 or (settings[key] == 0 and split != "train")
@@ -113,20 +114,27 @@ def _trainer(settings: dict[str, Any], callbacks: list[Callback], **options: Any
     return Trainer(callbacks=[*bar, *callbacks], **defaults | choose_hardware(settings) | options)
 
 
-def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: list[Any], **options: Any) -> Trainer:
-    """The environment is always named: under SLURM, Lightning would choose ranks, requeueing and checkpoint."""
+def count_devices(settings: dict[str, Any]) -> int:
+    """Count the devices of all machines that a run trains on."""
     if cluster.is_torchrun():
-        placed = {"strategy": "ddp", "plugins": [*plugins, TorchElasticEnvironment()], **cluster.torchrun_layout()}
+        return math.prod(cluster.get_torchrun_layout().values())
+    return _trainer(settings, [], strategy="auto", plugins=[LightningEnvironment()]).world_size
+
+
+def make_trainer(settings: dict[str, Any], callbacks: list[Callback], plugins: list[Any], **options: Any) -> Trainer:
+    """Build a run's Trainer. Its environment is always named, or under SLURM Lightning would choose ranks itself."""
+    if cluster.is_torchrun():
+        placed = {"strategy": "ddp", "plugins": [*plugins, TorchElasticEnvironment()], **cluster.get_torchrun_layout()}
         return _trainer(settings, callbacks, **placed, **options)
-    is_parallel = _trainer(settings, [], strategy="auto", plugins=[LightningEnvironment()]).world_size > 1
+    is_parallel = count_devices(settings) > 1
     # Plain DDP starts the whole command again for each rank, a sweep's other jobs and a notebook included.
     strategy = "ddp_spawn" if is_parallel else "auto"
     callbacks = [_QuietRanks(), *callbacks] if is_parallel else callbacks
     return _trainer(settings, callbacks, strategy=strategy, plugins=[*plugins, LightningEnvironment()], **options)
 
 
-def scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
-    """One device, since several would pad the split and count some shapes twice. float32, for scores that repeat."""
+def make_scoring_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+    """Build a Trainer in float32, so that scores repeat, and on one device, since several count some shapes twice."""
     devices = settings["devices"][:1] if isinstance(settings["devices"], list) else 1
     single = {"devices": devices, "num_nodes": 1, "strategy": "auto", "plugins": [LightningEnvironment()]}
     return _trainer(settings, callbacks, precision="32-true", **single)
@@ -140,6 +148,8 @@ def _ignore_advice() -> None:
         "The dirpath has changed",  # SaveBest sees to a moved folder.
         "your dataloader is not resumable",  # Its sampler is.
         "There is a wandb run already in progress",  # The job's own, which a stage joins.
+        "sync_dist=True",  # What is logged without it is averaged already, or is the first rank's alone.
+        "nn.functional.all_gather is deprecated",  # Lightning's own call.
         "exists and is not empty",
         "Total length of .* across ranks is zero",
         "isinstance.treespec, LeafSpec",

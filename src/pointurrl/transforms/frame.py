@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pointurrl.transforms.features import Features
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -15,14 +17,12 @@ class Frame:
     """(3, 3), a right-hand factor"""
     unit_factors: np.ndarray = field(default_factory=lambda: np.ones(3))
     """(3,): what brings each of the input's axes to one unit, as for heights in feet over metres"""
+    features: Features = field(default_factory=Features)
 
     def to_model(self, cloud: np.ndarray) -> np.ndarray:
-        """Map points (N, 3), or (N, 6) with colours from 0 to 255 or from 0 to 1, which become -0.5 to 0.5."""
+        """Map points (N, 3), or (N, 3 + features) with their features."""
         xyz = (cloud[:, :3] - self.center) @ (self.unit_factors[:, None] * self.rotation / self.scale)
-        if cloud.shape[1] == 3:
-            return xyz
-        colors = cloud[:, 3:]
-        return np.hstack([xyz, colors / (255 if colors.max() > 1 else 1) - 0.5])
+        return xyz if cloud.shape[1] == 3 else np.hstack([xyz, self.features.convert(cloud, self.rotation)])
 
     def to_input(self, xyz: np.ndarray) -> np.ndarray:
         return xyz @ (self.rotation.T * self.scale / self.unit_factors) + self.center

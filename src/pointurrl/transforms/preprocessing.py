@@ -1,7 +1,7 @@
 """From a cloud of any size and frame to the points that a model takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, get_args
 
@@ -13,8 +13,10 @@ from pointurrl import ops
 from pointurrl.errors import InputError, require, require_choice, require_positive
 from pointurrl.io.cloud import Units
 from pointurrl.io.columns import Columns, check_columns
+from pointurrl.io.features import COLOR
 from pointurrl.io.strays import distances_from, find_object_strays, find_scene_strays
 from pointurrl.io.surface import ORDERING_DIRECTION
+from pointurrl.transforms.features import Features
 from pointurrl.transforms.frame import Frame
 from pointurrl.transforms.pose import TO_Y_UP, UpAxis, principal_axes
 
@@ -30,7 +32,7 @@ _FPS_SURPLUS = 1200 / 1024
 class Preprocessing:
     """A model's preprocessing. Its checkpoint stores the one that it was trained with.
 
-    The steps are `fit_frame`, then `draw` on the host, then `thin` on the device.
+    The steps are `fit_frame`, then `sample_indices` on the host, then `subsample` on the device.
 
     Args:
         normalize: Move the mean point to the origin and the farthest to distance 1.
@@ -39,6 +41,7 @@ class Preprocessing:
         block_size: Makes the inputs scenes, seen in columns this many metres wide. Scenes keep their scale.
         unit: In metres, that of the training scenes, if they declared one. Files that declare another are converted.
         columns: Those that were chosen in the training tables.
+        features: What the model takes for each point after x, y and z.
     """
 
     num_points: int = 1024
@@ -48,6 +51,7 @@ class Preprocessing:
     block_size: float | None = None
     unit: float | None = None
     columns: Columns | None = None
+    features: Features = field(default_factory=Features)
 
     def __post_init__(self) -> None:
         require_positive(num_points=self.num_points, block_size=1 if self.block_size is None else self.block_size)
@@ -55,9 +59,17 @@ class Preprocessing:
         require_choice("up_axis", self.up_axis, get_args(UpAxis))
         require(self.up_axis != "any" or self.block_size is None, "up_axis", "any", "x, y or z for scenes")
         object.__setattr__(self, "columns", check_columns(self.columns))
+        if isinstance(self.features, dict):  # As a checkpoint stores them.
+            object.__setattr__(self, "features", Features(**self.features))
+
+    def with_channels(self, count: int) -> "Preprocessing":
+        """Name the `count` features of an encoder whose data did not: three are colours, and others any fields."""
+        if self.features.names or not count:
+            return self
+        return replace(self, features=Features([COLOR] if count == 3 else [f"column{4 + at}" for at in range(count)]))
 
     def fit_frame(self, cloud: np.ndarray, name: str, units: Units | None = None) -> tuple[Frame, np.ndarray | None]:
-        """Find the frame of a finite cloud (N, 3 + colours), and its few far points, which have no say in it.
+        """Find the frame of a finite cloud (N, 3 + features), and its few far points, which have no say in it.
 
         Returns:
             The frame, and a mask (N,) of those stray points, or None where there are none.
@@ -72,13 +84,12 @@ class Preprocessing:
         else:
             is_stray = find_scene_strays(cloud[:, :3], "xyz".index(self.up_axis), self.block_size)
         frame = self.frame(cloud if is_stray is None else cloud[~is_stray], name)
-        return replace(frame, center=frame.center / factors, unit_factors=factors), is_stray
+        return replace(frame, center=frame.center / factors, unit_factors=factors, features=self.features), is_stray
 
     def frame(self, cloud: np.ndarray, name: str) -> Frame:
-        """The frame of a cloud (N, 3 + colours) of finite points without strays, which errors call `name`."""
-        xyz, colors = cloud[:, :3], cloud[:, 3:]
-        if colors.size and (colors.min() < 0 or colors.max() > 255):
-            raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
+        """Find the frame of a cloud (N, 3 + features) of finite points without strays, which errors call `name`."""
+        xyz = cloud[:, :3]
+        self.features.check(cloud, name)
         if (xyz[-1:] == xyz[:1]).all() and (xyz == xyz[:1]).all():
             raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
         rotation = principal_axes(xyz) if self.up_axis == "any" else TO_Y_UP[self.up_axis]
@@ -91,27 +102,27 @@ class Preprocessing:
         center = xyz.mean(axis=0, dtype=np.float64)
         return Frame(center, distances_from(center, xyz).max(), rotation)
 
-    def candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
-        """Those points of an input (N, 3 + colours) that `sample` could take, in the model's frame."""
-        if len(cloud) > (count := self.drawn_count(len(cloud))):
+    def select_candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
+        """Give those points of an input (N, 3 + features) that `sample` could take, in the model's frame."""
+        if len(cloud) > (count := self.count_sampled(len(cloud))):
             cloud = cloud[even_sample(cloud[:, :3], count, frame.rotation)]
         return frame.to_model(cloud)
 
-    def drawn_count(self, largest: int) -> int:
-        """How many points are drawn from each cloud of a batch, for `thin` to choose among."""
+    def count_sampled(self, largest: int) -> int:
+        """Count the points that are taken from each cloud of a batch, for `subsample` to choose among."""
         most = self.num_points * (_FPS_CANDIDATES if self.sampling == "fps" else 1)
         return max(self.num_points, min(largest, most))
 
-    def draw(self, clouds: Sequence[np.ndarray], rng: np.random.Generator | None = None) -> list[np.ndarray]:
-        """Equally many indices into each cloud (N, 3); a cloud with too few points repeats them.
+    def sample_indices(self, clouds: Sequence[np.ndarray], rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """Choose equally many indices into each cloud (N, 3); a cloud with too few points repeats them.
 
         Without `rng`, the points drawn and their order do not depend on the cloud's own order, scale or offset.
         """
-        count = self.drawn_count(max(map(len, clouds)))
+        count = self.count_sampled(max(map(len, clouds)))
         return [np.resize(_choose(cloud[:, :3], min(count, len(cloud)), rng), count) for cloud in clouds]
 
-    def thin(self, points: Tensor, random: bool = False) -> Tensor:
-        """Indices (B, num_points) into drawn points (B, M, 3)."""
+    def subsample(self, points: Tensor, random: bool = False) -> Tensor:
+        """Choose indices (B, num_points) into the sampled points (B, M, 3)."""
         batch, size, _ = points.shape
         if self.sampling == "random" or (random and size == self.num_points):
             return torch.arange(size, device=points.device).expand(batch, -1)
@@ -121,10 +132,10 @@ class Preprocessing:
         return pool.gather(1, torch.rand(pool.shape, device=pool.device).argsort(dim=1)[:, : self.num_points])
 
     def sample(self, clouds: Sequence[np.ndarray], device: torch.device) -> Tensor:
-        """Clouds (N, 3) in the model's frame -> (B, num_points, 3), as in evaluation."""
-        drawn = np.stack([cloud[indices] for cloud, indices in zip(clouds, self.draw(clouds), strict=True)])
+        """Reduce clouds (N, 3) in the model's frame to (B, num_points, 3), as in evaluation."""
+        drawn = np.stack([cloud[indices] for cloud, indices in zip(clouds, self.sample_indices(clouds), strict=True)])
         points = torch.from_numpy(drawn).to(device, torch.float32)
-        return ops.gather(points, self.thin(points[..., :3]))
+        return ops.gather(points, self.subsample(points[..., :3]))
 
 
 def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.ndarray:
@@ -132,7 +143,7 @@ def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.
 
 
 def even_sample(xyz: np.ndarray, count: int, rotation: np.ndarray = TO_Y_UP["y"]) -> np.ndarray:
-    """The rows at `count` evenly spaced ranks along one direction of the frame that `rotation` leads to.
+    """Choose the rows at `count` evenly spaced ranks along one direction of the frame that `rotation` leads to.
 
     It is a fair sample that no order, scale or offset changes, and it begins with an outermost point for FPS.
     """

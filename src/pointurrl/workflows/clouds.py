@@ -19,17 +19,17 @@ from pointurrl.io.listing import Sources
 from pointurrl.io.outputs import check_output, has_content, identities
 from pointurrl.io.points import list_parts
 from pointurrl.io.writers import CLOUD_SUFFIXES
-from pointurrl.models import Completer, PointModel, Pretrainer
-from pointurrl.models.inputs import Placed
+from pointurrl.models import PointModel
+from pointurrl.models.inputs import NormalizedCloud
 from pointurrl.plots.colors import GIVEN, PREDICTED
 from pointurrl.transforms import UpAxis
-from pointurrl.workflows.stream import Outcome, list_inputs, place_each
+from pointurrl.workflows.stream import Outcome, list_inputs, normalize_files
 
 
 def plan_outputs(
     files: Sequence[Path], output: str | Path, model: PointModel | str | Path, overwrite: bool, keeps_las: bool = False
 ) -> dict[Path, Path]:
-    """Where each file's result goes: to `output` if that has a suffix, and else into that folder, in the same tree.
+    """Plan where each result goes: to `output` if that has a suffix, and else into that folder, in the same tree.
 
     Files whose result exists come first. If it turns out to be another's, nothing has then been written yet.
 
@@ -65,8 +65,8 @@ def _write_each(
     sources: Sources,
     model: PointModel | str | Path,
     output: str | Path,
-    task: type[PointModel],
-    make: Callable[[Any, Placed], Any],
+    verb: str,
+    make: Callable[[Any, NormalizedCloud], Any],
     up: UpAxis | None,
     columns: Columns | None,
     device: str | None,
@@ -74,14 +74,9 @@ def _write_each(
 ) -> Outcome:
     files = list_inputs(sources, output, columns, outcome := Outcome())
     planned, network = plan_outputs(files, output, model, overwrite), as_model(model, device)
-    if not isinstance(network, task):
-        experiment = "complete_folder" if task is Completer else "pretrain_folder"
-        raise InputError(
-            f"The model is a {type(network).__name__}, and this needs a {task.__name__}. "
-            f"Train one with: pointurrl-train experiment={experiment} data.root=FOLDER"
-        )
-    for cloud, placed in place_each(network, list(planned), up, columns, outcome, "Predicting"):
-        result = make(network, placed)
+    getattr(network, verb)  # A model without it says which experiment gives one.
+    for cloud, normalized in normalize_files(network, list(planned), up, columns, outcome, "Predicting"):
+        result = make(network, normalized)
         colors = np.where(result.is_predicted[:, None], PREDICTED, GIVEN)
         fields = dict(zip(COLORS, colors.T, strict=True)) | {"predicted": result.is_predicted.astype(np.uint8)}
         write_points(planned[cloud.path], result.points, fields, overwrite=overwrite)
@@ -104,10 +99,10 @@ def reconstruct(
     """Write each file's visible and rebuilt patches, marked by the field `predicted` and by colour."""
     require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
 
-    def make(network: Pretrainer, placed: Placed) -> Any:
-        return network.reconstruct(placed, mask_ratio, seed=seed)
+    def make(network: Any, normalized: NormalizedCloud) -> Any:
+        return network.reconstruct(normalized, mask_ratio, seed=seed)
 
-    return _write_each(sources, model, output, Pretrainer, make, up, columns, device, overwrite)
+    return _write_each(sources, model, output, "reconstruct", make, up, columns, device, overwrite)
 
 
 def complete(
@@ -123,7 +118,7 @@ def complete(
 ) -> Outcome:
     """Write each file's given and predicted points, marked by the field `predicted` and by colour."""
 
-    def make(network: Completer, placed: Placed) -> Any:
-        return network.completions(placed, num_points)[0]
+    def make(network: Any, normalized: NormalizedCloud) -> Any:
+        return network.completions(normalized, num_points)[0]
 
-    return _write_each(sources, model, output, Completer, make, up, columns, device, overwrite)
+    return _write_each(sources, model, output, "complete", make, up, columns, device, overwrite)

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from pointurrl.checkpoints.loading import BUNDLED, as_model, source_files
+from pointurrl.checkpoints.loading import BUNDLED, as_embedder, source_files
 from pointurrl.errors import InputError, require_positive
 from pointurrl.io import PassedOver, PointCloud, read_points
 from pointurrl.io.columns import Columns, check_columns
@@ -20,14 +20,15 @@ from pointurrl.io.listing import Sources
 from pointurrl.io.outputs import check_output, has_content, reporting_write_errors
 from pointurrl.io.points import check_unguessed, is_table
 from pointurrl.io.progress import show_progress
-from pointurrl.models import PointModel
-from pointurrl.models.base import EmbedPrecision
-from pointurrl.models.inputs import Inputs, Placed, is_single
+from pointurrl.models.backbone import EmbedPrecision, EncoderUser
+from pointurrl.models.inputs import Inputs, NormalizedCloud, is_single
+from pointurrl.nn import PointEncoder
+from pointurrl.rebuilding import TARGET, describe
 from pointurrl.transforms import UpAxis
 from pointurrl.transforms.pose import axis_turns, check_same_poses
 from pointurrl.workflows.index_file import Index, locate_file
 from pointurrl.workflows.outlines import outline, same_surface
-from pointurrl.workflows.stream import Outcome, list_inputs, place_each
+from pointurrl.workflows.stream import Outcome, list_inputs, normalize_files
 
 # The nearest embeddings, whose outlines are compared with the query.
 _CANDIDATES = 64
@@ -41,10 +42,13 @@ class Match(NamedTuple):
     """Whether the query fits the file's points as another sample of them would"""
 
 
-def _fingerprint(model: PointModel) -> str:
-    """The same for two models if they embed alike."""
+def _fingerprint(model: EncoderUser) -> str:
+    """Digest a model, so that two which embed alike give the same."""
     # Stored indexes hold it, so no key may join these. The weights tell the kinds of positions apart.
-    settings = {key: value for key, value in model.encoder.settings.items() if key != "positions"}
+    settings = {key: value for key, value in describe(model.encoder).items() if key not in ("positions", "init")}
+    if type(model.encoder) is PointEncoder:
+        settings = {key: value for key, value in settings.items() if key != TARGET}
+        settings["class_token"] = model.encoder.class_token is not None
     steps = {key: getattr(model.preprocessing, key) for key in ("num_points", "normalize", "sampling", "block_size")}
     shape = [steps | {"up_axis": None}, settings | {"drop_path": None}]
     digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode())
@@ -58,12 +62,14 @@ def _mapped(file: IO[bytes], dtype: type) -> np.ndarray:
     return np.asarray(np.memmap(file, dtype, "c"))
 
 
-def _load_model_of(index: Index, model: PointModel | str | Path | None, device: str | None, remedy: str) -> PointModel:
+def _load_model_of(
+    index: Index, model: EncoderUser | str | Path | None, device: str | None, remedy: str
+) -> EncoderUser:
     """Load the model that made an index, from `model` or from where the index says, and refuse any other."""
     if model is None and not index.model:
         raise InputError("The index does not say where its model is. Give it with --model.")
     try:
-        network = as_model(index.model if model is None else model, device)
+        network = as_embedder(index.model if model is None else model, device)
     except InputError as error:
         if model is not None:
             raise
@@ -100,7 +106,7 @@ def _select_changed(files: Sequence[Path], index: Index, columns: Columns | None
 
 def embed(
     sources: Sources,
-    model: PointModel | str | Path | None = None,
+    model: EncoderUser | str | Path | None = None,
     output: str | Path | None = None,
     *,
     up: UpAxis | None = None,
@@ -124,7 +130,7 @@ def embed(
     used = [] if model is None else source_files(model)
     path = None if output is None else check_output(output, (".npz",), [*files, *used], overwrite)
     if path is None or overwrite or not has_content(path):
-        earlier, network = None, as_model(model := BUNDLED if model is None else model, device)
+        earlier, network = None, as_embedder(model := BUNDLED if model is None else model, device)
     else:
         outcome.passed_over.files.pop(path, None)
         earlier = Index.read(path, to_extend=True)
@@ -133,7 +139,7 @@ def embed(
             raise InputError(f"{path} has the up axis {earlier.up!r}, not {up!r}. Choose another, or add --overwrite.")
         files = _select_changed(files, earlier, columns, outcome)
     settings: dict[str, Any] = {
-        "model": "" if isinstance(model, PointModel | None) else str(next(iter(used), model)),
+        "model": "" if isinstance(model, EncoderUser | None) else str(next(iter(used), model)),
         "fingerprint": _fingerprint(network),
         "up": up or network.preprocessing.up_axis,
         "columns": columns,
@@ -142,7 +148,7 @@ def embed(
     def check(cloud: PointCloud) -> None:
         check_unguessed(cloud, earlier.columns if earlier else None, "the index was made")
 
-    stream = (placed for _, placed in place_each(network, files, up, columns, outcome, "Embedding", check))
+    stream = (normalized for _, normalized in normalize_files(network, files, up, columns, outcome, "Embedding", check))
     first = len(outcome.done)
     arrays = _embed_to_disk(network, stream, path, batch_size, precision)
     if added := outcome.done[first:]:
@@ -162,16 +168,20 @@ def embed(
 
 
 def _embed_to_disk(
-    model: PointModel, inputs: Iterator[Placed], output: Path | None, batch_size: int, precision: EmbedPrecision
+    model: EncoderUser,
+    inputs: Iterator[NormalizedCloud],
+    output: Path | None,
+    batch_size: int,
+    precision: EmbedPrecision,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the embeddings and outlines of `inputs`. They wait beside `output`, so that memory does not grow."""
     with reporting_write_errors(output or Path(tempfile.gettempdir(), "embeddings")) as folder:
         vectors, outlines = (tempfile.TemporaryFile(dir=folder) for _ in range(2))  # noqa: SIM115
 
-    def note_outlines() -> Iterator[Placed]:
-        for placed in inputs:
-            outlines.write(outline(placed).tobytes())
-            yield placed
+    def note_outlines() -> Iterator[NormalizedCloud]:
+        for normalized in inputs:
+            outlines.write(outline(normalized).tobytes())
+            yield normalized
 
     with vectors, outlines:
         count = 0
@@ -186,7 +196,7 @@ def _embed_to_disk(
 def search(
     query: Inputs,
     index: Index | str | Path,
-    model: PointModel | str | Path | None = None,
+    model: EncoderUser | str | Path | None = None,
     *,
     top: int = 5,
     up: UpAxis | None = None,
@@ -221,16 +231,18 @@ def search(
     queries: Any = [query] if is_single(query) else query
     lengths, results = np.sqrt(np.einsum("ij,ij->i", stored.embeddings, stored.embeddings)), []
     turns = axis_turns() if stored.up == "any" else np.eye(3)[None]
-    for placed in network.place_all(map(read, queries), up or stored.up):
-        passed_over.count_points(placed.count_strays())
-        frame = placed.frame
-        vectors = network.embed(replace(placed, frame=replace(frame, rotation=frame.rotation @ one)) for one in turns)
+    for normalized in network.normalize_each(map(read, queries), up or stored.up):
+        passed_over.count_points(normalized.count_strays())
+        frame = normalized.frame
+        vectors = network.embed(
+            replace(normalized, frame=replace(frame, rotation=frame.rotation @ one)) for one in turns
+        )
         by_turn = stored.embeddings @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T
         cosines = by_turn.max(axis=1) / lengths
         rows = (-cosines).argsort(kind="stable")[: max(top, _CANDIDATES)].tolist()
         nearest = rows[:_CANDIDATES]
         outlines = stored.outlines[nearest] @ turns[by_turn[nearest].argmax(axis=1)].mT
-        if (same := same_surface(placed, outlines)) is not None:
+        if (same := same_surface(normalized, outlines)) is not None:
             rows.insert(0, rows.pop(same))
         is_same = [same is not None, *[False] * (top - 1)]
         results.append(

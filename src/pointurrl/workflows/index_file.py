@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -94,17 +95,21 @@ class Index:
     def extend(self, newer: "Index") -> "Index":
         """Add the rows of `newer`. One for a file that this index has takes the place of its old row."""
         by_location = {location: row for row, location in enumerate(self.locations) if location}
-        # Format 1 does not say where its files are, so there the points must agree as well as the path.
-        by_path = {path: row for row, path in enumerate(self.paths) if not self.locations[row]}
+        # Format 1 does not say where its files are, so there the points must agree as well as the name.
+        unlocated = defaultdict(list)
+        for row in (row for row, location in enumerate(self.locations) if not location):
+            unlocated[Path(self.paths[row]).name].append(row)
+        by_digest = {digest: row for row, digest in enumerate(self.digests) if digest}
         order = list(range(len(self.paths)))
-        for row, (path, location) in enumerate(zip(newer.paths, newer.locations, strict=True)):
-            old = by_location.get(location)
-            if (
-                old is None
-                and path in by_path
-                and np.allclose(self.outlines[by_path[path]], newer.outlines[row], atol=0.01)
-            ):
-                old = by_path[path]
+        for row, (location, digest) in enumerate(zip(newer.locations, newer.digests, strict=True)):
+            alike = (
+                one
+                for one in unlocated[Path(location).name]
+                if np.allclose(self.outlines[one], newer.outlines[row], atol=0.01)
+            )
+            old = by_location.get(location, next((one for one in alike if order[one] == one), None))
+            if old is None and digest in by_digest and not Path(self.locations[by_digest[digest]]).exists():
+                old = by_digest.pop(digest)  # The file has moved.
             if old is None:
                 order.append(len(self.paths) + row)
             else:

@@ -78,7 +78,7 @@ def _summarize(cloud: PointCloud, with_views: bool) -> FileSummary:
         "points": f"{len(cloud):,}"
         + (f", sampled from a mesh of {cloud.num_rows:,} vertices" if cloud.is_mesh else ""),
         "extent": ", ".join(spans),
-        "columns": ", ".join(cloud.columns) + (f"; also {', '.join(further)}" if further else ""),
+        "columns": ", ".join(cloud.columns) + (f"; also {', '.join(further[:_LISTED_CLASSES])}" if further else ""),
         "units": ", ".join(f"{unit:g} m" for unit in cloud.units or ()),
         "labels": _describe_labels(cloud),
         "dropped": "; ".join(dropped),

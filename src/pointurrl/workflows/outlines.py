@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pointurrl import ops
-from pointurrl.models.inputs import Placed
+from pointurrl.models.inputs import NormalizedCloud
 from pointurrl.transforms.preprocessing import even_sample
 
 OUTLINE_POINTS = 256
@@ -17,14 +17,14 @@ _QUERY_POINTS = 2048
 _SLACK = 1.5
 
 
-def _sample(placed: Placed, count: int) -> np.ndarray:
-    xyz = placed.points[:, :3]
-    return placed.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), placed.frame.rotation)])
+def _sample(cloud: NormalizedCloud, count: int) -> np.ndarray:
+    xyz = cloud.points[:, :3]
+    return cloud.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), cloud.frame.rotation)])
 
 
-def outline(placed: Placed) -> np.ndarray:
+def outline(cloud: NormalizedCloud) -> np.ndarray:
     """A few of its points in the model's frame, as float16 (OUTLINE_POINTS, 3)."""
-    return np.resize(_sample(placed, OUTLINE_POINTS), (OUTLINE_POINTS, 3)).astype(np.float16)
+    return np.resize(_sample(cloud, OUTLINE_POINTS), (OUTLINE_POINTS, 3)).astype(np.float16)
 
 
 def _spacing(clouds: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def _spacing(clouds: Tensor) -> Tensor:
     return torch.stack([ops.knn(one, one, min(2, one.shape[1]))[0][..., -1].sqrt().mean() for one in distinct])
 
 
-def same_surface(query: Placed, outlines: np.ndarray) -> int | None:
+def same_surface(query: NormalizedCloud, outlines: np.ndarray) -> int | None:
     """The position among `outlines` (n, OUTLINE_POINTS, 3) of the one that best fits `query`, if any fits."""
     ours, theirs = torch.from_numpy(_sample(query, _QUERY_POINTS)).float()[None], torch.from_numpy(outlines).float()
     forth, back = (

@@ -1,8 +1,9 @@
 """Files' classes as a table, and their points' classes as labelled clouds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from pointurrl.io.las import LAS_SUFFIXES, write_labelled_las
 from pointurrl.io.listing import Sources
 from pointurrl.io.outputs import check_output, writing
 from pointurrl.io.points import NOT_FINITE
-from pointurrl.io.results import PREDICTIONS_HEADER
 from pointurrl.io.text import stream_csv
-from pointurrl.models import Classifier, PartSegmenter, PointModel, SemanticSegmenter
+from pointurrl.models import PointModel
 from pointurrl.plots.colors import label_colors
 from pointurrl.transforms import UpAxis
 from pointurrl.workflows.clouds import plan_outputs
-from pointurrl.workflows.stream import Outcome, list_inputs, place_each
+from pointurrl.workflows.stream import Outcome, list_inputs, normalize_files
 
 
 def predict(
@@ -43,26 +43,29 @@ def predict(
         category: Of the objects, for a `PartSegmenter`.
         batch_size: For a classifier; by default 32.
     """
-    files, network = list_inputs(sources, output, columns, outcome := Outcome()), as_model(model, device)
-    if category is not None and not isinstance(network, PartSegmenter):
+    files = list_inputs(sources, output, columns, outcome := Outcome())
+    network: Any = as_model(model, device)
+    if category is not None and not hasattr(network, "category_index"):
         raise InputError(
-            f"A category is for a PartSegmenter, and the model is a {type(network).__name__}. Leave it out."
+            f"A category is for a part segmenter, and the model is a {type(network).__name__}. Leave it out."
         )
-    if isinstance(network, Classifier):
+    if network.output == "table":
         path = check_output(output, (".csv",), [*files, *source_files(model)], overwrite)
-        inputs = (placed for _, placed in place_each(network, files, up, columns, outcome, "Predicting"))
-        batches = network.predict_proba_batches(inputs, batch_size=32 if batch_size is None else batch_size)
+        inputs = (normalized for _, normalized in normalize_files(network, files, up, columns, outcome, "Predicting"))
+        header, rows = network.predict_table(inputs, 32 if batch_size is None else batch_size)
         with writing(path, overwrite) as partial:
-            stream_csv(partial, _table(network.label_names, chain.from_iterable(batches), outcome))
+            stream_csv(
+                partial, chain([["path", *header]], ([str(outcome.done[at]), *row] for at, row in enumerate(rows)))
+            )
         outcome.written.append(path)
-    elif isinstance(network, PartSegmenter | SemanticSegmenter):
+    elif network.output == "labels":
         require(
             batch_size is None, "batch_size", batch_size, "left out for a segmenter, which takes one file at a time"
         )
-        given = [network.category_index(category)] if isinstance(network, PartSegmenter) else []
+        given = [network.category_index(category)] if hasattr(network, "category_index") else []
         planned = plan_outputs(files, output, model, overwrite, keeps_las=True)
-        for cloud, placed in place_each(network, list(planned), up, columns, outcome, "Predicting"):
-            labels = np.asarray(network.predict(placed, *given))
+        for cloud, normalized in normalize_files(network, list(planned), up, columns, outcome, "Predicting"):
+            labels = np.asarray(network.predict(normalized, *given))
             _write_labels(planned[cloud.path], cloud, labels, network.label_names, overwrite)
             outcome.written.append(planned[cloud.path])
     else:
@@ -71,13 +74,6 @@ def predict(
             "pointurrl-train experiment=classify_folder data.root=FOLDER pretrained=MODEL"
         )
     return outcome
-
-
-def _table(names: Sequence[str], probabilities: Iterator[np.ndarray], outcome: Outcome) -> Iterator[list[object]]:
-    yield [*PREDICTIONS_HEADER, *(f"probability of {name}" for name in names)]
-    for index, row in enumerate(probabilities):
-        rounded = row.astype(np.float64).round(6).tolist()
-        yield [str(outcome.done[index]), names[int(row.argmax())], max(rounded), *rounded]
 
 
 def _write_labels(path: Path, cloud: PointCloud, labels: np.ndarray, names: Sequence[str], overwrite: bool) -> None:

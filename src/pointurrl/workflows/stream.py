@@ -12,11 +12,11 @@ from pointurrl.io.columns import Columns, check_columns
 from pointurrl.io.listing import Sources, as_paths
 from pointurrl.io.points import check_takes_columns, read_one_of_many
 from pointurrl.io.progress import show_progress
-from pointurrl.io.results import is_ours
+from pointurrl.io.results import is_ours, is_result
 
 if TYPE_CHECKING:  # `inspect` goes through files too, and imports no torch.
-    from pointurrl.models import PointModel
-    from pointurrl.models.inputs import Placed
+    from pointurrl.models.backbone import EncoderUser
+    from pointurrl.models.inputs import NormalizedCloud
     from pointurrl.transforms import UpAxis
 
 T = TypeVar("T")
@@ -47,6 +47,10 @@ def list_inputs(sources: Sources, output: str | Path | None, columns: Columns | 
             ours = {path for path in files if path.resolve().is_relative_to(place) and is_ours(path)}
             outcome.passed_over.files |= dict.fromkeys(ours, "that pointurrl wrote")
             files = [path for path in files if path not in ours]
+    results = {path for path in files if path not in given and is_result(path)}
+    if len(results) < len(files):  # Beside the user's own files, they are earlier output.
+        outcome.passed_over.files |= dict.fromkeys(results, "that pointurrl predicted")
+        files = [path for path in files if path not in results]
     if not files:
         raise InputError("There are no files to read. Give some, or a folder of them.")
     check_takes_columns(files, check_columns(columns))
@@ -78,22 +82,22 @@ def read_each(
         warnings.warn(message, SkippedFilesWarning, stacklevel=4)
 
 
-def place_each(
-    model: "PointModel",
+def normalize_files(
+    model: "EncoderUser",
     files: Sequence[Path],
     up: "UpAxis | None",
     columns: Columns | None,
     outcome: Outcome,
     action: str,
     check: Callable[[PointCloud], object] = lambda cloud: None,
-) -> "Iterator[tuple[PointCloud, Placed]]":
+) -> "Iterator[tuple[PointCloud, NormalizedCloud]]":
     """Give each file that passes `check` and that the model can take, with its way into the model's frame."""
     model.preprocessing_for(up)  # A wrong axis is one error, and not one for each file.
 
-    def place(cloud: PointCloud) -> "tuple[PointCloud, Placed]":
+    def normalize(cloud: PointCloud) -> "tuple[PointCloud, NormalizedCloud]":
         check(cloud)
-        placed = model.place(cloud, up)
-        outcome.passed_over.count_points(placed.count_strays())
-        return cloud, placed
+        normalized = model.normalize(cloud, up)
+        outcome.passed_over.count_points(normalized.count_strays())
+        return cloud, normalized
 
-    return read_each(files, columns, outcome, action, place)
+    return read_each(files, columns, outcome, action, normalize)

@@ -1,0 +1,2 @@
+positions: fourier
+init: pytorch

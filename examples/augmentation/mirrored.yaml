@@ -1,0 +1,4 @@
+- stretch
+- _target_: mirror.Mirror
+  probability: 0.5
+- jitter

@@ -1,0 +1,3 @@
+_target_: slenderness.Slenderness
+hidden_width: 64
+lr: 1.0e-3

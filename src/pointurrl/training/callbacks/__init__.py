@@ -1,0 +1,1 @@
+"""What runs beside the training loop: seeding, saving, progress, the probe and voting."""
