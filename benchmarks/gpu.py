@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 TRAINING = ["benchmarks/training.py", "--steps=100"]
 # The long warm-up lets most mask ratios be met twice, and so recorded.
 FAST = [*TRAINING, "--tasks", "pretrain", "--warm-up=300", "--precision=bf16-mixed", "--set", "data.on_device=true"]
-TESTS = [f"tests/test_{name}.py" for name in ("ops", "nn", "heads", "pretrainer", "gpu_path")]
+TESTS = [f"tests/{folder}" for folder in ("ops", "nn", "objectives", "models")]
 # Each with its choice of geometry operators. The baseline gets the same.
 STEPS = [
     ("auto", ["-m", "pytest", "-q", "-k", "cuda or h100", *TESTS]),

@@ -51,7 +51,7 @@ def small_files(folder, model):
             path = folder / suffix[1:] / f"{index}{suffix}"
             write = {".npy": np.save, ".xyz": partial(np.savetxt, fmt="%.6f"), ".ply": partial(write_points, fields={})}
             write[suffix](path, cloud)
-        works[suffix] = partial(pointurrl.embed, folder / suffix[1:], model, folder / "index.npz")
+        works[suffix] = partial(pointurrl.embed, folder / suffix[1:], model, folder / "index.npz", overwrite=True)
     seconds = best_seconds(works)
     for name in works:
         yield name, f"{1000 / seconds[name]:.0f}", f"{seconds['arrays'] / seconds[name]:.0%}"
@@ -103,10 +103,10 @@ def other_verbs(folder):
         ),
     ]
     for verb, model, source, output, size in cases:
-        python = partial(getattr(pointurrl, verb), source, saved[model], folder / output)
+        python = partial(getattr(pointurrl, verb), source, saved[model], folder / output, overwrite=True)
         works = {
             "python": python,
-            "command": partial(command, verb, source, "--model", saved[model], "-o", folder / output),
+            "command": partial(command, verb, source, "--model", saved[model], "-o", folder / output, "--overwrite"),
         }
         seconds = {name: best_seconds({name: work}, rounds=1)[name] for name, work in works.items()}
         yield f"`{verb}`, {model}, {size}", *(f"{value:.2f}" for value in seconds.values())

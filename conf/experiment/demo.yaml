@@ -1,7 +1,7 @@
 # @package _global_
-# A minute of pretraining on generated shapes.
+# A minute of pretraining on generated shapes. Each lies its own way, so that an untrained encoder knows only half.
 defaults:
-  - override /data: demo
+  - override /data: tumbled
   - override /encoder: tiny
   - override /recipe: tuned
 score_untrained: true

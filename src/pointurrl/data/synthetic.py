@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from pointurrl.data import assemblies, shapes, surfaces
 from pointurrl.data.base import Split
@@ -25,18 +26,20 @@ class SyntheticDataModule(ObjectDataModule):
 
     Args:
         num_train, num_test: The number of shapes in each split.
+        any_pose: Give each shape its own rotation. Otherwise they stand upright.
     """
 
     class_names: Sequence[str] = shapes.CLASS_NAMES
     part_names: Mapping[str, Sequence[str]] = shapes.PART_NAMES
 
-    def __init__(self, num_train: int = 8192, num_test: int = 1024, **options: Any) -> None:
+    def __init__(self, num_train: int = 8192, num_test: int = 1024, any_pose: bool = False, **options: Any) -> None:
         super().__init__(**options)
         require_positive(num_train=num_train, num_test=num_test)
         require(
             self.root is None, "root", str(self.root), "left out for generated shapes (choose a dataset with data=)"
         )
         self.sizes: dict[Split, int] = {"train": num_train, "test": num_test}
+        self.any_pose = any_pose
 
     @staticmethod
     def _shape(index: int, num_points: int, rng: np.random.Generator) -> _Shape:
@@ -48,12 +51,13 @@ class SyntheticDataModule(ObjectDataModule):
         return super().list_cache_settings() | {
             "generator": shapes.__file__,
             "sizes": self.sizes,
+            "any_pose": self.any_pose,
             "num_points": self.preprocessing.num_points,
         }
 
     def list_sources(self) -> dict[Split, list[Source]]:
         generator_code = [Path(str(module.__file__)) for module in (assemblies, shapes, surfaces)]
-        generate = partial(_generate, self._shape, self.preprocessing)
+        generate = partial(_generate, self._shape, self.preprocessing, self.any_pose)
         return {
             split: [
                 Source(generator_code, partial(generate, stream, range(size)[first:][:_SHAPES_PER_SOURCE]))
@@ -77,9 +81,11 @@ class AssortedDataModule(SyntheticDataModule):
 
 
 def _generate(
-    shape: Callable[..., _Shape], preprocessing: Preprocessing, stream: int, indices: range
+    shape: Callable[..., _Shape], preprocessing: Preprocessing, any_pose: bool, stream: int, indices: range
 ) -> Iterator[Cloud]:
     for index in indices:
         # Twice the points that a step takes, so that each epoch sees another sample of the surface.
-        points, label, parts = shape(index, 2 * preprocessing.num_points, np.random.default_rng([stream, index]))
+        points, label, parts = shape(index, 2 * preprocessing.num_points, rng := np.random.default_rng([stream, index]))
+        if any_pose:
+            points = Rotation.from_quat(rng.normal(size=4)).apply(points)
         yield as_cloud(points, label, preprocessing, f"Generated shape {index}", parts)

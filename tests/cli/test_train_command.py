@@ -75,7 +75,7 @@ def test_the_wheel_holds_the_whole_tree_and_runs_outside_it(tmp_path):
 def test_the_whole_demo_learns():
     assert command("pointurrl-train", "experiment=demo", "output_dir=a").returncode == 0
     metrics = json.loads(Path("a/metrics.json").read_text())
-    assert metrics["test/probe_accuracy"] > max(0.9, metrics["untrained/probe_accuracy"])
+    assert metrics["test/probe_accuracy"] > metrics["untrained/probe_accuracy"] + 0.1
     assert metrics["test/patch_chamfer_l2"] < metrics["untrained/patch_chamfer_l2"] / 10
 
 

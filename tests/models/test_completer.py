@@ -140,10 +140,9 @@ def test_it_starts_from_the_pretrained_encoder_and_decoder_or_from_a_whole_compl
 
 
 def test_training_completes_better_than_leaving_the_input_alone():
-    run = pointurrl.train(*COMPLETE, "trainer.max_epochs=10", "model.lr=5e-3", "score_untrained=true")
-    assert run.metrics["test/chamfer_l2"] < min(
-        run.metrics["test/input_chamfer_l2"], run.metrics["untrained/chamfer_l2"]
-    )
+    run = pointurrl.train(*COMPLETE, "trainer.max_epochs=20", "model.lr=5e-3", "score_untrained=true")
+    assert run.metrics["test/chamfer_l2"] < 0.85 * run.metrics["test/input_chamfer_l2"]
+    assert run.metrics["test/chamfer_l2"] < 0.65 * run.metrics["untrained/chamfer_l2"]
     assert all(f"<figcaption>{view}<" in Path(run.folder, "report.html").read_text() for view in ("before", "after"))
 
 

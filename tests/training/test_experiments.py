@@ -61,6 +61,30 @@ def pretrained(tmp_path_factory):
     return pointurrl.train(*PRETRAIN, f"output_dir={tmp_path_factory.mktemp('pretrained')}")
 
 
+def recount(run):
+    """The headline scores, worked out again from the run's confusion matrix or from its scores by class."""
+    if (path := run.folder / "confusion_matrix.csv").exists():
+        with path.open() as file:
+            counts = np.array([row[1:] for row in csv.reader(file)][1:], dtype=int)
+        hits, true, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        scores = {
+            "test/accuracy": hits.sum() / true.sum(),
+            "test/mean_accuracy": np.mean(hits[true > 0] / true[true > 0]),
+        }
+        scores["test/miou"] = np.mean(hits / (true + predicted - hits).clip(1))
+    else:
+        means = {
+            "test/class_miou": "test/miou/",
+            "test/chamfer_l2": "test/chamfer_l2/",
+            "test/f_score": "test/f_score/",
+        }
+        by_class = {
+            key: [v for name, v in run.metrics.items() if name.startswith(prefix)] for key, prefix in means.items()
+        }
+        scores = {key: mean(values) for key, values in by_class.items() if values}
+    return {key: value for key, value in scores.items() if key in run.metrics}
+
+
 @pytest.mark.parametrize("name", composing.list_options("experiment"))
 def test_every_experiment_trains_and_is_rescored_alike(name, pretrained):
     layout, words, headlines = EXPERIMENTS[name]
@@ -69,7 +93,12 @@ def test_every_experiment_trains_and_is_rescored_alike(name, pretrained):
     run = pointurrl.train(f"experiment={name}", *SMALL, *root, *words, f"pretrained={pretrained.checkpoint}")
     assert {"config.yaml", "last.ckpt", "metrics.json", "report.html"} <= {path.name for path in run.folder.iterdir()}
     stored = json.loads((run.folder / "metrics.json").read_text())
-    assert all(0 <= stored[key] < 10 for key in headlines)
+    # Shares lie within 0 and 1, and so do squared distances between parts of a unit sphere that lie together.
+    assert all(0 < stored[key] < 1 if "chamfer" in key else 0 <= stored[key] <= 1 for key in headlines)
+    for key, expected in recount(run).items():
+        assert stored[key] == pytest.approx(expected, abs=1e-6), key
+    start, trained = (model.encoder.transformer.norm.bias for model in (pretrained.model, run.model))
+    assert 0 < (trained - start).abs().max() < 0.05, "it starts from the pretrained encoder, and trains it"
     rescored = pointurrl.evaluate(run.checkpoint, "trainer.accelerator=cpu").metrics
     own_scores = PRETRAINING if name.startswith("ablate") else headlines
     assert {key: rescored[key] for key in own_scores} == {key: stored[key] for key in own_scores}

@@ -1,0 +1,3 @@
+defaults: [demo]
+any_pose: true
+augmentation: tumble
