@@ -8,7 +8,7 @@ import torch
 import pointurrl
 from pointurrl import ops, plots
 from pointurrl.data import ModelNetDataModule
-from pointurrl.transforms.partial import crop_order
+from pointurrl.transforms.partial import order_by_distance
 
 SCALE, SHIFT = 100, 5000
 
@@ -24,7 +24,7 @@ def main():
     test = data.splits["test"]
     wholes = test.__getitems__(list(range(len(test))))["points"]
     directions = torch.nn.functional.normalize(torch.randn(len(test), 3, generator=torch.Generator().manual_seed(0)))
-    halves = ops.gather(wholes, crop_order(wholes, directions)[:, :512])
+    halves = ops.gather(wholes, order_by_distance(wholes, directions)[:, :512])
     results = pointurrl.load(options.model).completions(halves.double() * SCALE + SHIFT, 1024, up="y")
     completed = (torch.from_numpy(np.stack([result.points for result in results])) - SHIFT) / SCALE
     before, after = (ops.chamfer_distance(clouds.float(), wholes).mean() for clouds in (halves, completed))

@@ -218,7 +218,7 @@ def test_blocks_cover_any_room(width, depth, count, outlier):
     room = (rng.random((count, 3)) * (width, 3, depth)).astype(np.float32)
     room[0] += outlier
     room, seen = room[blocks.sort_room(room)], set()
-    for rows, center in [*blocks.covering_blocks(room, 1.0, 16, rng), blocks.random_block(room, 1.0, 16, rng)]:
+    for rows, center in [*blocks.cover_with_blocks(room, 1.0, 16, rng), blocks.sample_block(room, 1.0, 16, rng)]:
         assert len(rows) == 16
         assert np.abs(blocks.cut_block(room, rows, center)[:, [0, 2]]).max() < 0.502
         seen |= set(rows)
@@ -227,7 +227,7 @@ def test_blocks_cover_any_room(width, depth, count, outlier):
 
 def test_windows_are_half_a_block_apart_with_the_last_moved_back():
     room = np.column_stack([np.linspace(0, 2.2, 50), np.zeros((50, 2))])
-    centers = {center[0] for _, center in blocks.covering_blocks(room, 1.0, 64, np.random.default_rng(0))}
+    centers = {center[0] for _, center in blocks.cover_with_blocks(room, 1.0, 64, np.random.default_rng(0))}
     assert sorted(centers) == pytest.approx([0.5, 1, 1.5, 1.7])
 
 

@@ -14,7 +14,7 @@ from support import Intruder, refused
 
 from pointurrl import find_point_files, read_points
 from pointurrl.io import cloud, write_points
-from pointurrl.transforms.preprocessing import ORDERING_DIRECTION, even_sample
+from pointurrl.transforms.preprocessing import ORDERING_DIRECTION, sample_evenly
 
 RNG = np.random.default_rng(0)
 XYZ, COLORS, LABELS = RNG.normal(size=(40, 3)).round(3), RNG.integers(0, 256, (40, 3)), RNG.integers(0, 5, 40)
@@ -256,7 +256,7 @@ def test_a_las_file_of_many_chunks_is_laspys():
 def test_the_sample_of_a_large_cloud_is_that_of_argsort(seed, spread):
     xyz = np.random.default_rng(seed).random((20_000, 3)) * spread + np.arange(20_000)[:, None] % 2
     along = xyz @ ORDERING_DIRECTION
-    np.testing.assert_array_equal(along[even_sample(xyz, 100)], np.sort(along)[::200])
+    np.testing.assert_array_equal(along[sample_evenly(xyz, 100)], np.sort(along)[::200])
 
 
 @pytest.mark.parametrize("values", [np.arange(4), np.arange(4) * 2**40, np.arange(4) > 1, np.float16([0.5, 1, 2, 3])])

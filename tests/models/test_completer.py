@@ -15,8 +15,8 @@ from pointurrl import Completer, InputError, read_points
 from pointurrl.models import completer
 from pointurrl.models.metrics import completion_scores
 from pointurrl.models.optimizers import Muon
-from pointurrl.transforms.density import points_between
-from pointurrl.transforms.partial import random_partial, sight_order
+from pointurrl.transforms.density import upsample_points
+from pointurrl.transforms.partial import order_by_visibility, sample_partial_view
 
 HALF = (lambda whole: whole[whole[:, 0] < np.median(whole[:, 0])])(shape(5, 400))
 COMPLETE = ["experiment=complete_modelnet40", "data=synthetic", *SMALL, "data.num_train=48", "data.num_test=8"]
@@ -80,7 +80,7 @@ def test_the_command_marks_its_points_and_sets_bad_files_aside(model, stored):
 
 def test_training_shows_the_network_nothing_of_the_missing_part(monkeypatch):
     model, whole, seen = Completer(ENCODER), sphere(64), []
-    monkeypatch.setattr(completer, "random_partial", lambda *_: (torch.arange(64)[None], torch.tensor([30])))
+    monkeypatch.setattr(completer, "sample_partial_view", lambda *_: (torch.arange(64)[None], torch.tensor([30])))
     model.register_forward_hook(lambda module, inputs, missing: seen.append(missing.points))
     for factor in (1, 5):
         torch.manual_seed(0)
@@ -90,18 +90,18 @@ def test_training_shows_the_network_nothing_of_the_missing_part(monkeypatch):
 
 def test_a_scanner_sees_the_near_side_and_a_cut_takes_one_region():
     points, direction = sphere(4096), torch.tensor([[0.6, 0.0, 0.8]])
-    order, seen = sight_order(points, direction)
+    order, seen = order_by_visibility(points, direction)
     facing = points[0, order[0]] @ direction[0]
     assert 0.35 < seen / 4096 < 0.6
     assert (facing[:seen] > -0.1).float().mean() > 0.97
     assert (facing[seen:] < 0.4).float().mean() > 0.97
-    order, kept = random_partial(points.expand(50, -1, -1), 0.25, 0.75, scan_share=0)
+    order, kept = sample_partial_view(points.expand(50, -1, -1), 0.25, 0.75, scan_share=0)
     assert 1024 <= kept.min() < 1400 < 2700 < kept.max() <= 3072
     assert points[0, order[0, kept[0] :]].mean(dim=0).norm() > 0.2
 
 
 def test_new_points_lie_on_the_surface():
-    between = points_between(sphere(2000)[0].numpy(), 5000)
+    between = upsample_points(sphere(2000)[0].numpy(), 5000)
     assert np.abs(np.linalg.norm(between, axis=1) - 1).max() < 0.01
 
 

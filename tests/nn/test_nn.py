@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from pointurrl import InputError, PointEncoder, Pretrainer
 from pointurrl.nn import Masking, PatchEmbedder, embedder
-from pointurrl.nn.masking import hidden_count
+from pointurrl.nn.masking import count_hidden
 from pointurrl.nn.transformer import Block, Transformer
 from pointurrl.training.settings.requests import load_settings
 
@@ -121,7 +121,7 @@ def test_ratios_follow_the_distribution(masking, distribution):
 
 def test_no_spread_means_a_fixed_ratio_also_outside_the_bounds():
     assert {Masking(mean=0.3, std=0).sample_ratio() for _ in range(9)} == {0.3}
-    assert (hidden_count(0.6, 64), hidden_count(0.29, 100), hidden_count(1, 64)) == (38, 29, 64)
+    assert (count_hidden(0.6, 64), count_hidden(0.29, 100), count_hidden(1, 64)) == (38, 29, 64)
 
 
 @pytest.mark.parametrize("pattern", ["random", "block"])

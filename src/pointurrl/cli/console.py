@@ -13,7 +13,7 @@ from pointurrl.training import NOT_SCORES
 
 
 def import_quickly(module: str) -> None:
-    """Libraries' objects last as long as the command. Searching them for garbage, also at exit, would take seconds."""
+    """Import a module with the garbage collector off, since searching libraries' objects would take seconds."""
     if module not in sys.modules:
         gc.disable()
         import_module(module)
@@ -38,7 +38,7 @@ def short_errors() -> Iterator[None]:
 
 
 def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:
-    """The scores, each beside the untrained model's where that was scored."""
+    """Print the scores, each beside the untrained model's where that was scored."""
     shown = {
         key: value
         for key, value in metrics.items()

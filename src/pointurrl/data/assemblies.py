@@ -10,7 +10,7 @@ from pointurrl.data.surfaces import Surface, ball, box, cylinder, joined, lathe,
 
 
 def _spread(rng: Generator, low: float, high: float) -> float:
-    """A length, drawn evenly in its logarithm: thin things are as common as thick ones."""
+    """Draw a length evenly in its logarithm, so that thin things are as common as thick ones."""
     return np.exp(rng.uniform(np.log(low), np.log(high)))
 
 
@@ -23,7 +23,7 @@ def _panel(rng: Generator) -> list[Surface]:
 
 
 def _container(rng: Generator) -> list[Surface]:
-    """Walls round a space, some left out, with any shelves in it."""
+    """Make walls round a space, some left out, with any shelves in it."""
     size, flat = np.array([_spread(rng, 0.25, 1) for _ in range(3)]), 1 - 0.98 * np.eye(3)
     walls = [box(size * flat[axis], side * size * np.eye(3)[axis] / 2) for axis in range(3) for side in (-1, 1)]
     axis, levels = rng.integers(3), np.linspace(-0.5, 0.5, rng.choice([2, 2, 3, 4, 6]))[1:-1]
@@ -48,7 +48,7 @@ def _blob(rng: Generator) -> list[Surface]:
 
 
 def _outline(rng: Generator) -> list[Surface]:
-    """A flat outline, angular or smooth, pulled into depth."""
+    """Make a flat outline, angular or smooth, pulled into depth."""
     if rng.random() < 0.5:
         angles = np.sort(rng.uniform(0, 2 * np.pi, rng.integers(4, 9)))
         radii = rng.uniform(0.25, 0.5, len(angles))
@@ -70,7 +70,7 @@ def _pole(rng: Generator) -> list[Surface]:
 
 
 def _tube(rng: Generator) -> list[Surface]:
-    """An arc, a ring or a coil."""
+    """Make an arc, a ring or a coil."""
     angles, radius = np.linspace(0, _spread(rng, 1.5, 10), 11), _spread(rng, 0.015, 0.12)
     joints = 0.4 * np.stack([np.cos(angles), rng.choice([0, 0, 0.15]) * angles, np.sin(angles)], axis=1)
     return [rod(start, end, radius) for start, end in pairwise(joints)]
@@ -106,7 +106,7 @@ _PARTS: dict[Callable[[Generator], list[Surface]], int] = {
 
 
 def _part(rng: Generator) -> Surface:
-    """Upright or on its side, and now and then at a slant."""
+    """Make a random part, upright or on its side, and now and then at a slant."""
     weights = np.array(list(_PARTS.values()))
     part = joined(list(_PARTS)[rng.choice(len(_PARTS), p=weights / weights.sum())](rng))
     rotation = np.eye(3) if rng.random() < 0.6 else turn(rng.choice([0, 2]), np.pi / 2)
@@ -116,13 +116,13 @@ def _part(rng: Generator) -> Surface:
 
 
 def _bounds(rng: Generator, part: Surface) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and the half sizes of its box, roughly."""
+    """Estimate the centre and the half sizes of a surface's box."""
     points = part.sample(rng, 64)
     return (points.max(axis=0) + points.min(axis=0)) / 2, np.ptp(points, axis=0) / 2
 
 
 def _repeated(rng: Generator, part: Surface) -> Surface:
-    """The part alone, mirrored once or twice, round the up axis, or in a row."""
+    """Give the part alone, mirrored once or twice, round the up axis, or in a row."""
     kind, count = rng.choice(5, p=[0.35, 0.3, 0.15, 0.1, 0.1]), rng.integers(3, 7)
     if kind == 3:
         return joined([part.placed(rotation=turn(1, 2 * np.pi * index / count)) for index in range(count)])
@@ -134,7 +134,7 @@ def _repeated(rng: Generator, part: Surface) -> Surface:
 
 
 def generate_assembly(num_points: int, rng: Generator) -> np.ndarray:
-    """Points (N, 3) in random order, on a main part and up to five kinds of others, each against an earlier one."""
+    """Generate points (N, 3) on a main part and up to five kinds of others, each against an earlier one."""
     parts = [_part(rng)]
     boxes = [_bounds(rng, parts[0])]
     for _ in range(rng.integers(6)):

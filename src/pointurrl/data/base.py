@@ -75,7 +75,7 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _leave_signals_to_the_run(worker: int) -> None:
-    """Ctrl-C goes to a whole process group, and the run needs its workers until it has saved."""
+    """Shield a loader's worker from Ctrl-C, since the run needs it until it has saved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgrp"):
         os.setpgrp()

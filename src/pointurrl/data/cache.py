@@ -104,7 +104,7 @@ class CloudStore:
         return Cloud(self.points(index), int(self.labels[index]), self.point_labels(index))
 
     def fingerprint(self, indices: np.ndarray, labels: np.ndarray | None = None) -> str:
-        """A digest of the clouds at `indices`, and of any `labels` that stand in for their own."""
+        """Digest the clouds at `indices`, and any `labels` that stand in for their own."""
         return _digest(
             [self._checksums[indices].tolist(), (self.labels[indices] if labels is None else labels).tolist()]
         )
@@ -120,7 +120,7 @@ def _mapped(path: Path, dtype: type) -> np.ndarray:
 
 
 def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], report: Report | None = None) -> CloudStore:
-    """The clouds of `sources`, converted now unless the cache has them from the same files and `settings`.
+    """Give the clouds of `sources`, converted now unless the cache has them from the same files and `settings`.
 
     Args:
         report: With it, a source that cannot be read does not stop the others. It gets all their errors, and may raise.
@@ -152,7 +152,7 @@ def cached(name: str, settings: dict[str, Any], sources: Sequence[Source], repor
 
 
 def _stamp(file: Path, may_be_missing: bool) -> tuple[str, int, int, int]:
-    """With the permissions, since a file that could not be read may be readable now."""
+    """Describe a file's state, with its permissions: one that could not be read may be readable now."""
     stat = file.lstat() if may_be_missing and not file.exists() else file.stat()
     return str(file), stat.st_size, stat.st_mtime_ns, stat.st_mode
 
@@ -170,7 +170,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _read_all(source: Source, is_tolerant: bool) -> list[Cloud] | str:
-    """The clouds, or why there are none."""
+    """Read a source's clouds, or say why there are none."""
     try:
         return list(source.read())
     except InputError as error:

@@ -106,7 +106,7 @@ Any tree of point or mesh files will do for pretraining. For classes, use one of
         self.split = read_split(Path(split).expanduser()) if isinstance(split, str | Path) else split
 
     def check_labels(self) -> None:
-        """A folder's labels are known only once its files are read."""
+        """Refuse nothing yet: a folder's labels are known only once its files are read."""
 
     def continue_from(self, preprocessing: Preprocessing, class_names: Sequence[str], split: SavedSplit | None) -> None:
         super().continue_from(preprocessing, class_names, split)

@@ -17,7 +17,7 @@ from pointurrl.io.labels import read_point_labels
 from pointurrl.io.points import read_one_of_many
 from pointurrl.io.strays import STRAYS
 from pointurrl.transforms import Preprocessing
-from pointurrl.transforms.preprocessing import even_sample
+from pointurrl.transforms.preprocessing import sample_evenly
 
 _MAX_POINT_CLASSES = 1000
 
@@ -55,7 +55,7 @@ class FileReader:
         rows = np.arange(len(points)) if is_stray is None else np.flatnonzero(~is_stray)
         dropped = {**scan.dropped, STRAYS: len(points) - len(rows)}
         if steps.block_size is None and len(rows) > self.most_points:
-            rows = rows[even_sample(points[rows, :3], self.most_points, frame.rotation)]
+            rows = rows[sample_evenly(points[rows, :3], self.most_points, frame.rotation)]
         kept = frame.to_model(points[rows]).astype(np.float32)
         cloud = Cloud(kept, 0, None if labels is None else labels[rows], names, digest, dropped)
         return [cloud if steps.block_size is None else sort_cloud(cloud)]

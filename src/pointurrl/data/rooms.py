@@ -31,7 +31,7 @@ class Blocks(Batches):
         for key in keys:
             index, rng = self.room_of_block[key % len(self)], np.random.default_rng([self.seed, key])
             room = self.store.points(index)
-            rows, center = blocks.random_block(room, self.preprocessing.block_size, self.preprocessing.num_points, rng)
+            rows, center = blocks.sample_block(room, self.preprocessing.block_size, self.preprocessing.num_points, rng)
             points.append(blocks.cut_block(room, rows, center))
             if (some := self.store.point_labels(index, rows)) is not None:
                 labels.append(some)

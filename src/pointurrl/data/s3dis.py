@@ -84,7 +84,7 @@ Any of these layouts is read:
         return dict(sorted(rooms.items()))
 
     def _matching(self, split: str, rooms: list[str]) -> np.ndarray:
-        """Which rooms the list for `split` names."""
+        """Mark the rooms that the list for `split` names."""
         chosen = np.zeros(len(rooms), dtype=bool)
         for entry in map(str, self.held_out[split]):
             wanted = f"area_{entry}" if entry.isdigit() else entry.lower()

@@ -13,7 +13,7 @@ _SIDES = (-1, 1)
 
 
 def _legs(rng: Generator, width: float, depth: float, height: float) -> list[Surface]:
-    """What holds a top of `width` by `depth` at `height`: a pedestal, two panels or four legs."""
+    """Make what holds a top of `width` by `depth` at `height`: a pedestal, two panels or four legs."""
     style, radius = rng.random(), rng.uniform(0.015, 0.045)
     if style < 0.2:
         return [rod((0, 0, 0), (0, height, 0), 1.5 * radius), cylinder(0.4 * min(width, depth), 0, 0.02)]
@@ -199,7 +199,7 @@ _FIRST_PART = (0, *accumulate(map(len, PART_NAMES.values())))
 
 
 def generate_shape(label: int, num_points: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A new object of class `label`, upright and facing any way.
+    """Generate a new object of class `label`, upright and facing any way.
 
     Returns:
         Points (N, 3) in random order, and their parts (N,), numbered through all the classes of `PART_NAMES`.

@@ -34,7 +34,7 @@ def joined(surfaces: Sequence[Surface]) -> Surface:
 
 
 def turn(axis: int, angle: float) -> np.ndarray:
-    """The rotation about x (0), y (1) or z (2)."""
+    """Give the rotation about x (0), y (1) or z (2)."""
     a, b = (axis + 1) % 3, (axis + 2) % 3
     matrix = np.eye(3)
     matrix[[a, a, b, b], [a, b, a, b]] = np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)
@@ -59,7 +59,7 @@ def box(size: ArrayLike, center: ArrayLike = (0, 0, 0)) -> Surface:
 
 
 def lathe(radii: ArrayLike, heights: ArrayLike) -> Surface:
-    """The line through the points (radius, height), spun round the y axis."""
+    """Spin the line through the points (radius, height) round the y axis."""
     radius, height = np.asarray(radii, dtype=float), np.asarray(heights, dtype=float)
     bands = np.pi * (radius[1:] + radius[:-1]) * np.hypot(np.diff(radius), np.diff(height))
 
@@ -88,13 +88,13 @@ def rod(start: ArrayLike, end: ArrayLike, radius: float) -> Surface:
 
 
 def ball(radius: float, center: ArrayLike, stretch: float = 1.0) -> Surface:
-    """A sphere, `stretch` times as tall as it is wide."""
+    """Make a sphere, `stretch` times as tall as it is wide."""
     angles = np.linspace(0, np.pi, 9)
     return lathe(radius * np.sin(angles).clip(0), -stretch * radius * np.cos(angles)).placed(center)
 
 
 def sheet(line: np.ndarray, height: float) -> Surface:
-    """The line through the points (n, 2) of x and z, drawn out along y."""
+    """Extrude the line through the points (n, 2) of x and z along y."""
     steps = np.diff(line, axis=0)
     lengths = np.linalg.norm(steps, axis=1)
 
@@ -107,7 +107,7 @@ def sheet(line: np.ndarray, height: float) -> Surface:
 
 
 def prism(corners: np.ndarray, height: float) -> Surface:
-    """A `sheet` round the `corners` (n, 2), with both ends closed by triangles from the y axis."""
+    """Make a `sheet` round the `corners` (n, 2), with both ends closed by triangles from the y axis."""
     following = np.roll(corners, -1, axis=0)
     triangles = abs(corners[:, 0] * following[:, 1] - corners[:, 1] * following[:, 0]) / 2
 

@@ -136,7 +136,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> Any:
-    """A pickle of NumPy arrays and plain values. Anything else is refused, so no code in it runs."""
+    """Read a pickle of NumPy arrays and plain values. Anything else is refused, so no code in it runs."""
     with reading(path, "pickled arrays"), path.open("rb") as file:
         return _ArrayUnpickler(file).load()
 
@@ -149,7 +149,7 @@ def hdf5_keys(path: Path) -> set[str]:
 
 
 def read_hdf5(path: Path, *keys: str | tuple[str, ...]) -> list[np.ndarray]:
-    """One array for each key, all of the same length. A tuple lists the names that a key goes by."""
+    """Read one array for each key, all of the same length. A tuple lists the names that a key goes by."""
     import h5py
 
     with reading(path, "HDF5"), h5py.File(path, "r") as file:

@@ -155,7 +155,7 @@ def _find_table(path: Path, file: TextIO, has_choice: bool) -> _Table:
 
 
 def _settle_types(table: _Table, axes: Sequence[int] | None) -> Layout:
-    """A column with a word in its first lines is text, unless it may be a coordinate: there a word is an error."""
+    """Decide which columns hold numbers. A word makes a column text, but among coordinates it is an error."""
     layout, width = table.layout, len(table.layout.numeric)
     lines = (line for line in table.head[table.start :] if not line.lstrip().startswith(COMMENTS))
     rows = [row for line in lines if len(row := split_cells(line, layout.separator)) >= width - layout.optional]

@@ -9,7 +9,7 @@ from pointurrl.errors import InputError, first_line
 
 
 def find_files(folder: Path, pattern: str) -> list[Path]:
-    """The files that match a glob pattern, sorted, without the hidden files and `__MACOSX` twins of archives."""
+    """List the files that match a glob pattern, sorted, without the hidden files and `__MACOSX` twins of archives."""
     depth = len(folder.parts)
     return sorted(
         path
@@ -41,7 +41,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def cache_root() -> Path:
-    """Where converted datasets and downloads go: `POINTURRL_CACHE`, or the user's cache folder."""
+    """Give the folder for converted datasets and downloads: `POINTURRL_CACHE`, or the user's cache folder."""
     if chosen := os.environ.get("POINTURRL_CACHE"):
         return Path(chosen).expanduser()
     import platformdirs

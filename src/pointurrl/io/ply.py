@@ -172,13 +172,13 @@ def read_ply(path: Path) -> PointCloud | Mesh:
 
 
 def _storable(values: np.ndarray) -> np.ndarray:
-    """In place of a type that PLY lacks, such as NumPy's usual int64."""
+    """Convert values of a type that PLY lacks, such as NumPy's usual int64."""
     fits = values.dtype.kind in "biu" and np.array_equal(values.astype(np.int32), values)
     return values.astype(np.int32 if fits else np.float64)
 
 
-def ply_bytes(fields: dict[str, np.ndarray], comments: list[str]) -> tuple[bytes, np.ndarray]:
-    """The header and the body of a binary file of points with these fields."""
+def encode_ply(fields: dict[str, np.ndarray], comments: list[str]) -> tuple[bytes, np.ndarray]:
+    """Make the header and the body of a binary file of points with these fields."""
     names = {np.dtype(code): name for name, code in _TYPES.items()}
     fields = {name: values if values.dtype in names else _storable(values) for name, values in fields.items()}
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]

@@ -1,4 +1,4 @@
-"""Any supported file -> its points."""
+"""Reading the points of any supported file."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -13,13 +13,13 @@ from pointurrl.io.files import atomic_write
 
 
 def read_names(path: Path) -> list[str]:
-    """The lines of a list, without blank ones."""
+    """Read the lines of a list, without blank ones."""
     with reading(path, "a list of names"):
         return [name for line in path.read_text(encoding="utf-8-sig").splitlines() if (name := line.strip())]
 
 
 def read_table(path: Path, columns: int, delimiter: str | None = None, drop_stray_lines: bool = False) -> np.ndarray:
-    """Rows of at least `columns` numbers, as float64.
+    """Read rows of at least `columns` numbers, as float64.
 
     Args:
         delimiter: None means white space.
@@ -50,7 +50,7 @@ def _is_row(fields: list[str], columns: int) -> bool:
 
 
 def printable(name: str) -> str:
-    """A file's name with any bytes that are not UTF-8 written out, as Python escapes them."""
+    """Escape the bytes of a file's name that are not UTF-8, as Python does."""
     return name.encode(errors="backslashreplace").decode()
 
 

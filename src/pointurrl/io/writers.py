@@ -9,7 +9,7 @@ import numpy as np
 from pointurrl.errors import InputError
 from pointurrl.io.cloud import XYZ
 from pointurrl.io.outputs import writing
-from pointurrl.io.ply import ply_bytes
+from pointurrl.io.ply import encode_ply
 from pointurrl.io.results import MARK
 
 CLOUD_SUFFIXES = (".ply", ".npz", ".csv", ".xyz", ".txt")
@@ -37,7 +37,7 @@ def write_points(
         raise InputError(f"{path}: points are written as {', '.join(CLOUD_SUFFIXES)}. Change the suffix.")
     with writing(path, overwrite) as partial, partial.open("wb") as file:
         if suffix == ".ply":
-            header, body = ply_bytes(columns, [MARK, *(f"label {key} {json.dumps(names[key])}" for key in names)])
+            header, body = encode_ply(columns, [MARK, *(f"label {key} {json.dumps(names[key])}" for key in names)])
             file.write(header)
             body.tofile(file)
         elif suffix == ".npz":

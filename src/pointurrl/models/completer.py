@@ -24,9 +24,9 @@ from pointurrl.nn.decoder import choose_depth
 from pointurrl.nn.position import FourierPosition
 from pointurrl.nn.proposer import PatchProposer
 from pointurrl.transforms import DataDescription, Preprocessing, UpAxis
-from pointurrl.transforms.density import points_between
-from pointurrl.transforms.partial import TEST_DIFFICULTIES, TEST_VIEWPOINTS, crop_order, random_partial
-from pointurrl.transforms.preprocessing import even_sample
+from pointurrl.transforms.density import upsample_points
+from pointurrl.transforms.partial import TEST_DIFFICULTIES, TEST_VIEWPOINTS, order_by_distance, sample_partial_view
+from pointurrl.transforms.preprocessing import sample_evenly
 
 MIN_POINTS = 32
 
@@ -146,7 +146,7 @@ class Completer(PointModel):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         whole = batch["points"][..., :3]
         size = whole.shape[1]
-        order, kept = random_partial(whole, self.least_missing, self.most_missing, self.scan_share)
+        order, kept = sample_partial_view(whole, self.least_missing, self.most_missing, self.scan_share)
         # Clouds keep different numbers of points. Repeats fill them up, and FPS passes over those.
         slots = torch.arange(max(2, round(size * (1 - self.least_missing))), device=whole.device)
         missing = self(self._subsample(ops.gather(batch["points"], order.gather(1, slots % kept[:, None]))))
@@ -178,7 +178,7 @@ class Completer(PointModel):
         whole, size = batch["points"][..., :3], batch["points"].shape[1]
         labels = batch["labels"] if self._scored_classes else whole.new_zeros(len(whole), dtype=torch.long)
         for viewpoint in TEST_VIEWPOINTS if self.trainer.testing else [TEST_VIEWPOINTS[batch_index % 8]]:
-            order = crop_order(whole, whole.new_tensor(viewpoint).expand(len(whole), 3))
+            order = order_by_distance(whole, whole.new_tensor(viewpoint).expand(len(whole), 3))
             for level, share in TEST_DIFFICULTIES.items():
                 inputs = self._subsample(ops.gather(batch["points"], order[:, : size - int(share * size)]))
                 given = inputs[..., :3]
@@ -206,7 +206,7 @@ class Completer(PointModel):
         wholes, halves = [], []
         for example, viewpoint in zip(examples, TEST_VIEWPOINTS, strict=False):
             whole = self.preprocessing.sample([example.cloud.points], torch.device("cpu"))
-            kept = crop_order(whole[..., :3], torch.tensor([viewpoint]))[0, : whole.shape[1] // 2]
+            kept = order_by_distance(whole[..., :3], torch.tensor([viewpoint]))[0, : whole.shape[1] // 2]
             wholes.append(whole[0, :, :3].numpy())
             halves.append(NormalizedCloud.from_model_frame(whole[0, kept].numpy()))
         results, names = self.completions(halves, len(wholes[0])), [one.name for one in examples]
@@ -250,7 +250,7 @@ class Completer(PointModel):
             kept = min(max(1, round(total * (1 - share))), total - 1, len(surface))
             message = f"{cloud.name} has {len(given)} points, and only {kept} fit into a result of {total}."
             warnings.warn(f"{message} Ask for more to keep them all.", stacklevel=3)
-            given = surface = surface[np.sort(even_sample(surface, kept))]
+            given = surface = surface[np.sort(sample_evenly(surface, kept))]
             num_strays = 0
         return Completion(given, _fill_up(surface, missing, share, total - num_strays))
 
@@ -281,5 +281,5 @@ def _fill_up(given: np.ndarray, missing: np.ndarray, share: float, total: int) -
     """Make the points that bring `given` to `total`: a `share` in the `missing` part, and any rest among the given."""
     needed = total - len(given)
     count = min(needed, max(1, round(share * total)))
-    more = points_between(missing, max(0, count - len(missing)))
-    return np.concatenate([missing[:count], more, points_between(given, needed - count)])
+    more = upsample_points(missing, max(0, count - len(missing)))
+    return np.concatenate([missing[:count], more, upsample_points(given, needed - count)])

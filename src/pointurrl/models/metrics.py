@@ -22,12 +22,12 @@ class ClassMean(Metric):
         self.add_state("counts", torch.zeros(num_classes, dtype=torch.long), dist_reduce_fx="sum")
 
     def update(self, values: Tensor, labels: Tensor) -> None:
-        """Both are (B,)."""
+        """Add a batch's values (B,) under their labels (B,)."""
         self.totals.index_add_(0, labels, values.float())
         self.counts.index_add_(0, labels, torch.ones_like(labels))
 
     def compute(self) -> dict[str, Tensor]:
-        """`overall`; `per_class`, NaN for a class without clouds; `class_mean`, over the others; and `count`."""
+        """Give the `overall` mean, that `per_class` (NaN without clouds), the `class_mean` and the `count`."""
         per_class, count = self.totals / self.counts, self.counts.sum()
         return {
             "overall": self.totals.sum() / count,
@@ -48,13 +48,13 @@ class ClassScores(Metric):
         self.add_state("confusion", torch.zeros(num_classes, num_classes, dtype=torch.long), dist_reduce_fx="sum")
 
     def update(self, predicted: Tensor, truth: Tensor) -> None:
-        """Labels of the same shape."""
+        """Count predicted and true labels of the same shape."""
         # torchmetrics counts through an array (N, C, C) in deterministic mode and on MPS.
         cells = (truth.clamp_min(0) * len(self.confusion) + predicted).flatten()
         self.confusion.view(-1).index_add_(0, cells, (truth >= 0).flatten().long())
 
     def compute(self) -> dict[str, Tensor]:
-        """`recall` and `iou` are per class.
+        """Give the scores by name. `recall` and `iou` are per class.
 
         `mean_accuracy` is over the classes that occur; the others' recall is NaN. `miou` is over all classes, and one
         that is neither true nor predicted anywhere scores 0, as in the S3DIS literature.
@@ -73,7 +73,7 @@ class ClassScores(Metric):
 
 
 def shape_iou(predicted: Tensor, truth: Tensor, own_parts: Tensor) -> Tensor:
-    """Each shape's mean IoU over its category's parts, (B,). A part that is neither true nor predicted scores 1.
+    """Compute each shape's mean IoU over its category's parts, (B,). A part that neither side has scores 1.
 
     Args:
         predicted, truth: Part labels (B, N). A true label of -1 is passed over.
@@ -89,7 +89,7 @@ def shape_iou(predicted: Tensor, truth: Tensor, own_parts: Tensor) -> Tensor:
 
 
 def completion_scores(predicted: Tensor, truth: Tensor) -> dict[str, Tensor]:
-    """CD-L2, CD-L1 and the F-score, each (B,), of clouds (B, N, 3) in the frame where `truth` fills the unit sphere."""
+    """Compute CD-L2, CD-L1 and the F-score, each (B,), of clouds (B, N, 3). `truth` fills the unit sphere."""
     forth, back = (offsets.norm(dim=2) for offsets in ops.nearest_offsets(predicted, truth))
     precision, recall = ((distances < F_SCORE_DISTANCE).float().mean(dim=1) for distances in (forth, back))
     return {

@@ -17,7 +17,7 @@ from pointurrl.models.metrics import ClassMean
 from pointurrl.models.replay import Replayer
 from pointurrl.models.results import CHAMFER, PERCENT, Example, Plot, Reconstruction
 from pointurrl.nn import Masking, PatchDecoder, Patches
-from pointurrl.nn.masking import hidden_count
+from pointurrl.nn.masking import count_hidden
 from pointurrl.objectives import Objective, PatchReconstruction, Step, build_objectives
 from pointurrl.objectives.reconstruction import patch_chamfer
 from pointurrl.rebuilding import TARGET, name_class, rebuild
@@ -59,7 +59,7 @@ class Pretrainer(PointModel):
         **options: Any,
     ) -> None:
         super().__init__(encoder, **{key: value for key, value in options.items() if key not in _BUILT_IN_OPTIONS})
-        hides_some = 0 < eval_mask_ratio <= 1 and hidden_count(eval_mask_ratio, self.encoder.num_patches) > 0
+        hides_some = 0 < eval_mask_ratio <= 1 and count_hidden(eval_mask_ratio, self.encoder.num_patches) > 0
         require(hides_some, "eval_mask_ratio", eval_mask_ratio, "at most 1, and enough to hide a patch")
         self.masking = mask if isinstance(mask, Masking) else rebuild({TARGET: name_class(Masking)} | (mask or {}))
         self.eval_mask_ratio, self.cuda_graphs = eval_mask_ratio, cuda_graphs
@@ -149,7 +149,7 @@ class Pretrainer(PointModel):
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         num_patches = self.encoder.num_patches
-        num_hidden = min(max(hidden_count(self._sample_ratio(batch_index), num_patches), 1), num_patches - 1)
+        num_hidden = min(max(count_hidden(self._sample_ratio(batch_index), num_patches), 1), num_patches - 1)
         results = (self._replayer or self.compute_losses)(batch["points"], num_hidden)
         ranks = SingleDeviceStrategy() if self._trainer is None else self.trainer.strategy
         for name, objective in self.objectives.items():
@@ -188,7 +188,7 @@ class Pretrainer(PointModel):
         """Mask each cloud by its own seed. Give the visible patches, the hidden ones and their prediction."""
         patches, num_patches = self.encoder.patchify(points), self.encoder.num_patches
         noise = torch.stack([torch.rand(num_patches, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
-        visible, hidden = Masking().split(patches.centers, hidden_count(ratio, num_patches), noise.to(points.device))
+        visible, hidden = Masking().split(patches.centers, count_hidden(ratio, num_patches), noise.to(points.device))
         return patches.select(visible), patches.select(hidden), self(patches, visible, hidden)
 
     def start_scoring(self) -> None:

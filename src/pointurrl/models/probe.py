@@ -8,7 +8,7 @@ from torch import Tensor
 def probe_accuracy(
     train_features: Tensor, train_labels: Tensor, test_features: Tensor, test_labels: Tensor, c: float = 0.01
 ) -> float:
-    """The test accuracy of a linear SVM on standardised features (n, D) with labels (n,).
+    """Compute the test accuracy of a linear SVM on standardised features (n, D) with labels (n,).
 
     It minimises what scikit-learn's `LinearSVC(C=c)` does, one class against the rest with the squared hinge loss, but
     for all classes in one matrix product.

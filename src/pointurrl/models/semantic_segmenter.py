@@ -81,7 +81,7 @@ class SemanticSegmenter(Segmenter):
         order, rng = blocks.sort_room(scene), np.random.default_rng(0)
         room, layout = scene[order], (self.preprocessing.block_size, self.preprocessing.num_points, rng)
         stream: Iterator[tuple[np.ndarray, np.ndarray]] = chain.from_iterable(
-            blocks.covering_blocks(room, *layout) for _ in range(self.rounds)
+            blocks.cover_with_blocks(room, *layout) for _ in range(self.rounds)
         )
         votes = np.zeros((len(room), self.num_classes), dtype=np.uint16)
         stream = show_progress(stream, "Labelling a scene", "block")

@@ -51,13 +51,13 @@ class PatchDecoder(nn.Module):
         )
 
     def forward(self, visible: Encoding, hidden_centers: Tensor) -> Tensor:
-        """V encoded patches and centres (B, M, 3) -> points (B, M, K, 3), relative to those centres."""
+        """Predict the points (B, M, K, 3) of the patches at `hidden_centers` (B, M, 3), relative to those."""
         filler = visible.summary() if self.mask_token is None else self.mask_token[None]
         queries = filler[:, None].expand(*hidden_centers.shape[:2], -1)
         return self.points_of(self.decode(visible, queries, hidden_centers))
 
     def decode(self, visible: Encoding, queries: Tensor, hidden_centers: Tensor) -> Tensor:
-        """What fills the hidden slots (B, M, D) -> their tokens (B, M, D)."""
+        """Turn the `queries` (B, M, D) that fill the hidden slots into their tokens (B, M, D)."""
         # Tokens and positions share one order: visible, then hidden.
         tokens = torch.cat([visible.tokens, queries], dim=1)
         positions = self.position(torch.cat([visible.centers, hidden_centers], dim=1))

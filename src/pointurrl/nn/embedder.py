@@ -30,7 +30,7 @@ class PatchEmbedder(nn.Module):
         self.project = nn.Linear(4 * hidden_width, width)
 
     def forward(self, patches: Tensor) -> Tensor:
-        """(B, G, K, channels) -> (B, G, D)."""
+        """Turn patches (B, G, K, channels) into tokens (B, G, D)."""
         points = patches.flatten(0, 1)
         if points.shape[0] == 0:
             return patches.new_zeros(*patches.shape[:2], self.project.out_features)

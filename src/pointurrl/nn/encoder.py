@@ -1,4 +1,4 @@
-"""What every encoder is: points and an optional mask -> tokens, their positions and one pooled vector."""
+"""What every encoder is. From points and an optional mask it makes tokens, their positions and one pooled vector."""
 
 import warnings
 from typing import Any, NamedTuple, Self

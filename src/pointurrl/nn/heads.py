@@ -8,7 +8,7 @@ from pointurrl import ops
 
 
 def classification_head(width: int, num_classes: int, dropout: float, hidden_width: int = 256) -> nn.Sequential:
-    """(B, width) -> logits (B, num_classes)."""
+    """Build the layers that turn features (B, width) into logits (B, num_classes)."""
     layers: list[nn.Module] = []
     for inputs in (width, hidden_width):
         layers += [nn.Linear(inputs, hidden_width), nn.BatchNorm1d(hidden_width), nn.ReLU(), nn.Dropout(dropout)]
@@ -16,7 +16,7 @@ def classification_head(width: int, num_classes: int, dropout: float, hidden_wid
 
 
 def _dropout(values: Tensor, rate: float) -> Tensor:
-    """`F.dropout` in training. A CPU draws random numbers one by one, so here each 64-bit draw decides four values."""
+    """Apply dropout. A CPU draws random numbers one by one, so here each 64-bit draw decides four values."""
     if not values.is_cpu or rate == 0:
         return F.dropout(values, rate)
     draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
@@ -47,7 +47,7 @@ class SegmentationHead(nn.Module):
         self.to_logits = nn.Linear(2 * unit, num_classes)
 
     def forward(self, points: Tensor, centers: Tensor, tokens: Tensor, context: Tensor | None = None) -> Tensor:
-        """Points (B, N, channels), centres (B, G, 3), tokens (B, G, token_width), context (B, C) -> (B, N, classes)."""
+        """Give logits (B, N, classes) for points (B, N, channels), from tokens (B, G, token_width) at centres."""
         batch, size, channels = points.shape
         # Interpolation is linear, so `first` runs on the G tokens before it, and not on the N points after it.
         for_points, for_tokens = self.first.weight.split([channels, tokens.shape[2]], dim=1)

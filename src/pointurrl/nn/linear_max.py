@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 def linear_max(inputs: Tensor, layer: nn.Linear) -> Tensor:
-    """(P, K, I) -> (P, O), equal to `layer(inputs).amax(dim=1)`."""
+    """Compute `layer(inputs).amax(dim=1)`, which turns (P, K, I) into (P, O)."""
     if not (torch.is_grad_enabled() and (inputs.requires_grad or layer.weight.requires_grad)):
         return F.linear(inputs, layer.weight).amax(dim=1) + layer.bias
     if not inputs.is_cpu:

@@ -41,7 +41,7 @@ class Masking(Rebuildable):
             require(reachable, "mean", self.mean, f"within 5 std of the bounds {self.low} to {self.high}")
 
     def sample_ratio(self, quantile: float | None = None) -> float:
-        """The ratio at `quantile`, by default a random one. It is drawn on the CPU: the step's shapes depend on it."""
+        """Give the ratio at `quantile`, by default a random one. It stays on the CPU: shapes depend on it."""
         quantile = torch.rand((), dtype=torch.float64).item() if quantile is None else quantile
         if self.distribution == "uniform":
             return self.low + quantile * (self.high - self.low)
@@ -65,6 +65,6 @@ class Masking(Rebuildable):
         return order[:, num_hidden:], order[:, :num_hidden]
 
 
-def hidden_count(ratio: float, num_patches: int) -> int:
-    """floor(ratio * G), safe from products such as 0.29 * 100 = 28.999..."""
+def count_hidden(ratio: float, num_patches: int) -> int:
+    """Compute floor(ratio * G), safe from products such as 0.29 * 100 = 28.999..."""
     return int(ratio * num_patches + 1e-9)

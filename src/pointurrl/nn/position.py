@@ -1,4 +1,4 @@
-"""Patch centres (..., 3) -> (..., D)."""
+"""Embedding patch centres (..., 3) as vectors (..., D)."""
 
 from typing import Literal
 

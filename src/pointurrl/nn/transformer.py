@@ -24,7 +24,7 @@ class Attention(nn.Module):
         self.proj = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
-        """(B, T, D) -> (B, T - skip, D): the first `skip` tokens are attended to, but give no output."""
+        """Attend among tokens (B, T, D). The first `skip` are attended to, but give no output."""
         parts = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).unbind(2)
         query, key, value = (part.transpose(1, 2) for part in parts)
         if skip:
@@ -48,7 +48,7 @@ class Block(nn.Module):
         self.fc2 = nn.Linear(4 * width, width)
 
     def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
-        """(B, T, D) -> (B, T - skip, D)."""
+        """Transform tokens (B, T, D), and give all but the first `skip`."""
         tokens = self._add(tokens, self.attend, skip)
         return self._add(tokens, self.feed_forward, 0)
 
@@ -59,7 +59,7 @@ class Block(nn.Module):
         return self.fc2(F.gelu(self.fc1(self.norm2(tokens))))
 
     def _add(self, tokens: Tensor, branch: Callable[[Tensor, int], Tensor], skip: int) -> Tensor:
-        """The residual sum, with stochastic depth per cloud."""
+        """Add a branch to its input, with stochastic depth per cloud."""
         residual, keep = tokens[:, skip:] if skip else tokens, 1 - self.drop_path
         if not self.training or keep == 1:
             return residual + branch(tokens, skip)
@@ -86,14 +86,14 @@ class Transformer(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def layers(self, tokens: Tensor, positions: Tensor, skip: int = 0) -> Iterator[Tensor]:
-        """Each block's output (B, T, D) before the final norm. The last leaves out the first `skip` tokens."""
+        """Give each block's output (B, T, D) before the final norm. The last leaves out the first `skip` tokens."""
         tokens = tokens.to(self.norm.weight.dtype)  # The residual stream keeps full precision under autocast.
         for block in self.blocks:
             tokens = block(tokens + positions, skip if block is self.blocks[-1] else 0)
             yield tokens
 
     def forward(self, tokens: Tensor, positions: Tensor, skip: int = 0) -> Tensor:
-        """Tokens and positions (B, T, D) -> (B, T - skip, D)."""
+        """Transform tokens with their positions, both (B, T, D), and give all but the first `skip`."""
         for output in self.layers(tokens, positions, skip):
             tokens = output
         return self.norm(tokens)

@@ -37,7 +37,7 @@ def _imported(name: str) -> ModuleType | ImportError:
 
 
 def backend(device: torch.device) -> ModuleType:
-    """The module that holds `farthest_indices`, `nearest_indices` and `mutual_nearest` for this device."""
+    """Choose the module that holds `farthest_indices`, `nearest_indices` and `mutual_nearest` for this device."""
     if torch.compiler.is_exporting():
         return builtin
     choice = os.environ.get("POINTURRL_OPS") or "auto"
@@ -62,7 +62,7 @@ def backend(device: torch.device) -> ModuleType:
 
 
 def backend_name(device: torch.device | str = "cpu") -> str:
-    """Which back end serves this device: "builtin", "pytorch3d" or "triton"."""
+    """Say which back end serves this device: "builtin", "pytorch3d" or "triton"."""
     name = backend(torch.device(device)).__name__.rpartition(".")[2]
     return name.removeprefix("with_") if name.startswith("with_") else "builtin"
 

@@ -12,13 +12,13 @@ _BLOCK = 2**25
 
 
 def squared_distances(queries: Tensor, points: Tensor) -> Tensor:
-    """(B, Q, 3) and (B, N, 3) -> (B, Q, N)."""
+    """Compute the squared distances (B, Q, N) from queries (B, Q, 3) to points (B, N, 3)."""
     x, y, z = (queries[:, :, None, axis] - points[:, None, :, axis] for axis in range(3))
     return x.square_().addcmul_(y, y).addcmul_(z, z)
 
 
 def farthest_indices(points: Tensor, count: int, start: Tensor) -> Tensor:
-    """(B, N, 3) and first indices (B,) -> (B, count)."""
+    """Choose indices (B, count) into points (B, N, 3) by FPS, from the first indices (B,)."""
     to_chosen, chosen = torch.full_like(points[..., 0], torch.inf), [start[:, None]]
     for _ in range(count - 1):
         latest = points.gather(1, torch.cat(3 * [chosen[-1]], dim=1)[:, None])
@@ -29,7 +29,7 @@ def farthest_indices(points: Tensor, count: int, start: Tensor) -> Tensor:
 
 
 def nearest_indices(queries: Tensor, points: Tensor, count: int) -> Tensor:
-    """(B, Q, 3) and (B, N, 3) -> (B, Q, count), nearest first, in memory linear in Q and N."""
+    """Find the nearest (B, Q, count) of points (B, N, 3), nearest first, in memory linear in Q and N."""
     is_traced = torch.compiler.is_exporting()  # A graph's loops cannot depend on the batch size or the points' number.
     parts = [queries] if is_traced else queries.split(max(1, _BLOCK // max(1, points.numel() // 3)), dim=1)
     distances = (squared_distances(some, points) for some in parts)
@@ -38,7 +38,7 @@ def nearest_indices(queries: Tensor, points: Tensor, count: int) -> Tensor:
 
 
 def mutual_nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, N, 3) and (B, M, 3) -> for each point the index of the other cloud's nearest: (B, N) and (B, M)."""
+    """Find for each point of two clouds the index of the other cloud's nearest: (B, N) and (B, M)."""
     if a.shape[0] * a.shape[1] * b.shape[1] > _BLOCK:
         return nearest_indices(a, b, 1)[..., 0], nearest_indices(b, a, 1)[..., 0]
     distances = squared_distances(a, b)  # One table serves both directions.

@@ -11,14 +11,14 @@ from pointurrl.ops.neighbors import gather
 
 
 def nearest_offsets(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """For the points of `a` (B, N, 3) and of `b` (B, M, 3), their offsets from the other cloud's nearest point."""
+    """Give the offsets of the points of `a` (B, N, 3) and `b` (B, M, 3) from the other cloud's nearest point."""
     a, b = as_geometry(a=a, b=b)
     a_to_b, b_to_a = backend(a.device).mutual_nearest(a.detach(), b.detach())
     return a - gather(b, a_to_b), b - gather(a, b_to_a)
 
 
 def chamfer_distance(a: Tensor, b: Tensor, norm: Literal["l2", "l1"] = "l2") -> Tensor:
-    """The distance between clouds `a` (B, N, 3) and `b` (B, M, 3), as (B,), in memory linear in N and M.
+    """Compute the distance between clouds `a` (B, N, 3) and `b` (B, M, 3), as (B,), in memory linear in N and M.
 
     "l2" is the paper's Eq. 6: the mean squared distance to the other cloud's nearest point, one way plus the other.
     "l1" is the CD-L1 of the completion literature: the same with Euclidean distances, halved.

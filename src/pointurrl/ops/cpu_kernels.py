@@ -28,7 +28,7 @@ def _bits(x: np.float32, y: np.float32, z: np.float32) -> np.int32:
 
 @_kernel
 def spatial_order(cloud: np.ndarray) -> np.ndarray:
-    """The points of (3, N) along a Z-curve through a grid of 32³ cells, so that runs of them lie close together."""
+    """Order the points of (3, N) along a Z-curve through 32³ cells, so that runs of them lie close together."""
     cells = np.zeros(cloud.shape[1], np.int32)
     for axis in range(3):
         plane, low, high = cloud[axis], cloud[axis, 0], cloud[axis, 0]
@@ -115,7 +115,7 @@ def nearest_one(queries: np.ndarray, clouds: np.ndarray, found: np.ndarray) -> N
 
 @_inlined
 def _bound(minima: np.ndarray, count: int) -> np.int32:
-    """A value that at least `count` of `minima`, and not many more, do not exceed."""
+    """Find a value that at least `count` of `minima`, and not many more, do not exceed."""
     low, high = np.int32(0), _FARTHEST
     while high - low > 2**18:
         middle, below = np.int32(low + (high - low) // 2), np.int32(0)

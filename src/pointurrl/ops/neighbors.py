@@ -16,7 +16,7 @@ def gather(values: Tensor, indices: Tensor) -> Tensor:
 
 
 def _neighborhoods(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The neighbours' offsets from their query (B, Q, count, 3), and their indices (B, Q, count)."""
+    """Find the neighbours' offsets from their query (B, Q, count, 3), and their indices (B, Q, count)."""
     queries, points = as_geometry(queries=queries, points=points)
     require_positive(count=count)
     if count > points.shape[1]:

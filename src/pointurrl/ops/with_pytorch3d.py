@@ -11,7 +11,7 @@ from pointurrl.ops import builtin
 
 @cache
 def runs_on(device: torch.device) -> bool:
-    """Whether this build has kernels for the device: one made without the CUDA toolkit imports, then fails."""
+    """Tell whether this build has kernels for the device: one made without the CUDA toolkit imports, then fails."""
     point = torch.zeros(1, 1, 3, device=device)
     try:
         knn_points(point, point)

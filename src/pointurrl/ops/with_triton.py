@@ -21,7 +21,7 @@ def runs_on(device: torch.device) -> bool:
 
 @triton.jit
 def farthest_kernel(points, chosen, size, count: tl.constexpr, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
-    """One program for each cloud (size, 3). Fills its row of `chosen` from the first column."""
+    """Run FPS as one program for each cloud (size, 3), which fills its row of `chosen` from the first column."""
     index = tl.program_id(0).to(tl.int64)
     cloud, row, lanes = points + index * size * 3, chosen + index * count, tl.arange(0, BLOCK)
     x = tl.load(cloud + 3 * lanes, lanes < size, 0.0)

@@ -11,7 +11,7 @@ from pointurrl.plots.colors import label_colors
 
 
 def curves(history: Mapping[str, Mapping[int, float]]) -> Figure:
-    """One panel for each named series of values by step."""
+    """Draw one panel for each named series of values by step."""
     rows = max(1, math.ceil(len(history) / 3))
     figure = Figure(figsize=(11, 2.6 * rows), layout="constrained")
     for index, (name, values) in enumerate(sorted(history.items())):
@@ -23,7 +23,7 @@ def curves(history: Mapping[str, Mapping[int, float]]) -> Figure:
 
 
 def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
-    """Counts (true class, predicted class), coloured by their share of the true class."""
+    """Draw counts (true class, predicted class), coloured by their share of the true class."""
     side = 4 + 0.13 * len(names)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.add_subplot(xlabel="predicted", ylabel="true")
@@ -37,7 +37,7 @@ def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
 def tsne(
     features: np.ndarray, labels: ArrayLike | None = None, names: Sequence[str] = (), max_points: int = 3000
 ) -> Figure:
-    """A seeded t-SNE map of features (n, D). Each class is named at its median.
+    """Draw a seeded t-SNE map of features (n, D). Each class is named at its median.
 
     Args:
         labels: (n,): indices into `names`, or the names themselves.
@@ -63,7 +63,7 @@ def tsne(
 
 
 def comparison(labels: Sequence[str], scores: Mapping[str, Sequence[tuple[float | None, float | None]]]) -> Figure:
-    """One panel for each score, with the mean and the standard deviation of each of `labels`."""
+    """Draw one panel for each score, with the mean and the standard deviation of each of `labels`."""
     margin = 0.08 * max(map(len, labels))
     figure = Figure(figsize=(margin + 3 * len(scores), 1.3 + 0.4 * len(labels)), layout="constrained")
     panels = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0]

@@ -24,7 +24,7 @@ _VIEW = np.stack(
 
 
 def reconstructions(results: "Sequence[Reconstruction]", names: Sequence[str]) -> Figure:
-    """The paper's Figure 7 for y-up clouds: a column for each, with its input, its visible patches and the result."""
+    """Draw the paper's Figure 7 for y-up clouds: each one's input, its visible patches and the result."""
     figure = Figure(figsize=(1.9 * len(results) + 0.4, 5.9), layout="constrained")
     grid = figure.subplots(3, len(results), squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
     for column, result, name in zip(grid.T, results, names, strict=True):

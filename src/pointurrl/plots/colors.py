@@ -10,5 +10,5 @@ _PALETTE = np.concatenate([colormaps[name](_ORDER, bytes=True)[:, :3] for name i
 
 
 def label_colors(labels: np.ndarray) -> np.ndarray:
-    """(...) -> (..., 3). The label -1 is grey."""
+    """Give labels (...) their colours (..., 3). The label -1 is grey."""
     return np.vstack([_PALETTE, UNLABELLED])[np.where(labels < 0, -1, labels % len(_PALETTE))]

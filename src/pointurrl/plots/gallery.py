@@ -37,7 +37,7 @@ class Gallery:
     up: UpAxis = "y"
 
     def upright(self) -> Iterator[tuple[str, dict[str, View]]]:
-        """The rows with y up and within the unit sphere, thinned, and with a colour for each point."""
+        """Give the rows with y up and within the unit sphere, thinned, and with a colour for each point."""
         rotation = TO_Y_UP["y" if self.up == "any" else self.up]
         for title, row in self.rows:
             thinned = {}
@@ -51,7 +51,7 @@ class Gallery:
             yield title, {caption: View(frame.to_model(xyz), colors) for caption, (xyz, colors) in thinned.items()}
 
     def encoded(self) -> Iterator[tuple[str, list[tuple[str, str, str]]]]:
-        """For the template: each view's caption, and its coordinates and colours in base 64."""
+        """Give the template each view's caption, and its coordinates and colours in base 64."""
 
         def text(values: np.ndarray, dtype: str) -> str:
             return b64encode(values.astype(dtype).tobytes()).decode()
@@ -82,7 +82,7 @@ def _marked(result: "Reconstruction | Completion") -> View:
 
 
 def clouds_3d(clouds: Sequence[np.ndarray], names: Sequence[object] | None = None, up: UpAxis = "y") -> Gallery:
-    """Each of `clouds` (N, 3) by itself."""
+    """Show each of `clouds` (N, 3) by itself."""
     return Gallery(_titled([{"": View(np.asarray(cloud))} for cloud in clouds], names), up=up)
 
 
@@ -113,7 +113,7 @@ def segmentations_3d(
     truths: Sequence[np.ndarray] | None = None,
     up: UpAxis = "y",
 ) -> Gallery:
-    """Clouds (N, 3) in the colours of their predicted `labels` (N,), beside any true ones."""
+    """Show clouds (N, 3) in the colours of their predicted `labels` (N,), beside any true ones."""
     kinds = {"predicted": labels} if truths is None else {"predicted": labels, "truth": truths}
     rows = [
         {caption: View(cloud, label_colors(some[index])) for caption, some in kinds.items()}

@@ -26,7 +26,7 @@ def report(
     galleries: Mapping[str, Gallery] | None = None,
     passed_over: str = "",
 ) -> str:
-    """The page, with `pictures` as PNG files and `galleries`, each by their headings."""
+    """Make the page, with `pictures` as PNG files and `galleries`, each by their headings."""
     return TEMPLATES.get_template("report.html").render(
         galleries=galleries or {},
         title=title,

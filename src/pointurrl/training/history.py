@@ -25,14 +25,14 @@ class History(Logger):
         return str(self.folder.path)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """They are in config.yaml."""
+        """Do nothing, since they are in config.yaml."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self._pending.setdefault(step or 0, {}).update({key: float(value) for key, value in metrics.items()})
 
     def save(self) -> None:
-        """Lightning calls this after every row. The whole file is written anew, so that gets 1% of the time."""
+        """Write the whole file anew, but in at most 1% of the time: Lightning calls this after every row."""
         if time.monotonic() >= self._due:
             self.flush()
 

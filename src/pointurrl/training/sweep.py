@@ -21,7 +21,7 @@ from pointurrl.io import write_text
 from pointurrl.training import cluster
 from pointurrl.training.run_folder import RunFolder
 from pointurrl.training.settings import Settings, change
-from pointurrl.training.settings.composing import as_text, compose_config, name_new_folder, parse, quoted
+from pointurrl.training.settings.composing import as_text, compose_config, name_new_folder, parse, quote
 from pointurrl.training.settings.requests import continue_if_begun, load_settings
 from pointurrl.training.stages import check_experiment
 from pointurrl.training.trainer import quiet_lightning
@@ -91,9 +91,7 @@ def sweep(arguments: Sequence[str], job: Callable[[Settings], object]) -> Path:
     arguments = [word for word in as_text(overrides) if not word.startswith("output_dir=")]
     lost = None
     try:
-        run_hydra(
-            ["--multirun", *arguments, f"output_dir={quoted(folder.absolute())}"], partial(_run_job, job, planned)
-        )
+        run_hydra(["--multirun", *arguments, f"output_dir={quote(folder.absolute())}"], partial(_run_job, job, planned))
     except RuntimeError as error:  # submitit's, for a job that was killed.
         lost = first_line(error)
     folders = (RunFolder(settings["output_dir"]) for settings in planned)

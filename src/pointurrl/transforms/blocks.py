@@ -10,27 +10,27 @@ _MAX_DRAWS = 20
 
 
 def sort_room(room: np.ndarray) -> np.ndarray:
-    """The order along x, in which a column's points are found without a pass over the room."""
+    """Give the order along x, in which a column's points are found without a pass over the room."""
     return np.lexsort((room[:, 1], room[:, 2], room[:, 0]))
 
 
 def _span(values: np.ndarray, center: float, size: float) -> slice:
-    """The sorted `values` within a window. bisect reads a memory-mapped column in place, where NumPy would copy it."""
+    """Find the sorted `values` within a window. bisect reads a mapped column in place, which NumPy would copy."""
     reach = size / 2 + _MARGIN
     return slice(bisect_left(values, center - reach), bisect_right(values, center + reach))
 
 
 def cut_block(room: np.ndarray, rows: np.ndarray, center: np.ndarray) -> np.ndarray:
-    """The points at `rows`, with the column's centre (x, z) moved to the origin. Heights stay."""
+    """Take the points at `rows`, with the column's centre (x, z) moved to the origin. Heights stay."""
     block = room[rows]
     block[..., [0, 2]] -= center
     return block.astype(np.float32, copy=False)
 
 
-def random_block(
+def sample_block(
     room: np.ndarray, size: float, num_points: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A column round a random point: rows (num_points,) and its centre (x, z).
+    """Choose a column round a random point: rows (num_points,) and its centre (x, z).
 
     A column with at most half of `num_points` is drawn again, but not for ever: a sparse room has no other.
     """
@@ -44,7 +44,7 @@ def random_block(
 
 
 def _centers(values: np.ndarray, size: float) -> np.ndarray:
-    """Of the windows that hold sorted `values`: half a size apart, with the last moved back inside."""
+    """Place windows over sorted `values`, half a size apart and with the last moved back inside. Give their centres."""
     low, high = float(values[0]), float(values[-1])
     if high - low <= size:
         return np.array([(low + high) / 2])
@@ -53,10 +53,10 @@ def _centers(values: np.ndarray, size: float) -> np.ndarray:
     return np.unique(starts.clip(max=high - size)) + size / 2
 
 
-def covering_blocks(
+def cover_with_blocks(
     room: np.ndarray, size: float, num_points: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows (num_points,) and centre (x, z) of blocks that hold every point of every window, padded with repeats."""
+    """Give the rows (num_points,) and centre (x, z) of blocks that hold every point of every window."""
     across = _centers(np.sort(room[:, 2]), size)
     for x in _centers(room[:, 0], size):
         strip = _span(room[:, 0], x, size)

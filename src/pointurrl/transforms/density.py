@@ -8,8 +8,8 @@ from pointurrl import ops
 _NEIGHBORS = 4
 
 
-def points_between(points: np.ndarray, count: int) -> np.ndarray:
-    """`count` new points (count, 3), each on the way from one of `points` (N, 3) to one of its nearest neighbours."""
+def upsample_points(points: np.ndarray, count: int) -> np.ndarray:
+    """Make `count` new points, each on the way from one of `points` (N, 3) to one of its nearest neighbours."""
     if count == 0:
         return points[:0]
     rng = np.random.default_rng(0)

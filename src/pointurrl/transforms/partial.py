@@ -16,13 +16,13 @@ TEST_DIFFICULTIES = {"easy": 0.25, "medium": 0.5, "hard": 0.75}
 """The share of the points that is cut away"""
 
 
-def crop_order(points: Tensor, viewpoints: Tensor) -> Tensor:
-    """Points (B, N, 3), the farthest from each cloud's viewpoint (B, 3) first."""
+def order_by_distance(points: Tensor, viewpoints: Tensor) -> Tensor:
+    """Order points (B, N, 3), the farthest from each cloud's viewpoint (B, 3) first."""
     return (points - viewpoints[:, None]).square().sum(dim=2).argsort(dim=1, descending=True, stable=True)
 
 
-def sight_order(points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-    """Points (B, N, 3) by how far they lie behind the surface that a distant scanner in `directions` (B, 3) meets.
+def order_by_visibility(points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    """Order points (B, N, 3) by their depth behind the surface that a scanner in `directions` (B, 3) meets.
 
     Returns:
         The order, and how many points (B,) the scanner sees.
@@ -42,7 +42,7 @@ def sight_order(points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     return behind.argsort(dim=1), (behind < 1).sum(dim=1)
 
 
-def random_partial(points: Tensor, least: float, most: float, scan_share: float) -> tuple[Tensor, Tensor]:
+def sample_partial_view(points: Tensor, least: float, most: float, scan_share: float) -> tuple[Tensor, Tensor]:
     """Split each cloud (B, N, 3) into a kept and a missing part.
 
     Args:
@@ -54,8 +54,8 @@ def random_partial(points: Tensor, least: float, most: float, scan_share: float)
     """
     batch, size, _ = points.shape
     directions = F.normalize(torch.randn(batch, 3, device=points.device), dim=1)
-    by_sight, seen = sight_order(points, directions)
+    by_sight, seen = order_by_visibility(points, directions)
     is_scan = torch.rand(batch, device=points.device) < scan_share
     missing = torch.where(is_scan, 1 - seen / size, points.new_empty(batch).uniform_(least, most)).clamp(least, most)
-    order = torch.where(is_scan[:, None], by_sight, crop_order(points, directions))
+    order = torch.where(is_scan[:, None], by_sight, order_by_distance(points, directions))
     return order, (size * (1 - missing)).round().long().clamp(2, size - 1)

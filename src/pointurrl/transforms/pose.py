@@ -16,8 +16,8 @@ TO_Y_UP = {
 }
 
 
-def principal_axes(xyz: np.ndarray) -> np.ndarray:
-    """The rotation that lays a cloud (N, 3) flat, whatever its pose: longest along x, and thinnest along y.
+def find_principal_axes(xyz: np.ndarray) -> np.ndarray:
+    """Find the rotation that lays a cloud (N, 3) flat, whatever its pose: longest along x, and thinnest along y.
 
     Two axes point to their longer tails. The most symmetric one, whose tail would be a matter of chance, keeps the
     frame right-handed.
@@ -32,8 +32,8 @@ def principal_axes(xyz: np.ndarray) -> np.ndarray:
     return axes
 
 
-def axis_turns() -> np.ndarray:
-    """The 24 rotations (24, 3, 3) that swap or reverse axes: another sample of a symmetric object may differ by one."""
+def list_axis_rotations() -> np.ndarray:
+    """List the 24 rotations (24, 3, 3) that swap or reverse axes. Two samples of an object may differ by one."""
     turns = np.array(
         [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
     )
@@ -41,7 +41,7 @@ def axis_turns() -> np.ndarray:
 
 
 def check_same_poses(given: UpAxis, own: UpAxis, subject: str, verb: str) -> None:
-    """Upright objects cannot be compared with ones on their principal axes."""
+    """Refuse to compare upright objects with ones on their principal axes."""
     if (given == "any") != (own == "any"):
         raise InputError(
             f"{subject} with the up axis {own!r}, so it cannot take {given!r}. Leave that out, or {verb} anew with it."

@@ -18,7 +18,7 @@ from pointurrl.io.strays import distances_from, find_object_strays, find_scene_s
 from pointurrl.io.surface import ORDERING_DIRECTION
 from pointurrl.transforms.features import Features
 from pointurrl.transforms.frame import Frame
-from pointurrl.transforms.pose import TO_Y_UP, UpAxis, principal_axes
+from pointurrl.transforms.pose import TO_Y_UP, UpAxis, find_principal_axes
 
 # Up to this many points, argsort is quick enough.
 _SMALL_CLOUD = 2**14
@@ -92,7 +92,7 @@ class Preprocessing:
         self.features.check(cloud, name)
         if (xyz[-1:] == xyz[:1]).all() and (xyz == xyz[:1]).all():
             raise InputError(f"{name} has no extent: it needs at least two different, finite points.")
-        rotation = principal_axes(xyz) if self.up_axis == "any" else TO_Y_UP[self.up_axis]
+        rotation = find_principal_axes(xyz) if self.up_axis == "any" else TO_Y_UP[self.up_axis]
         if self.block_size is not None:
             low, high = xyz.min(axis=0).astype(np.float64), xyz.max(axis=0)
             floor_center = np.where(np.arange(3) == "xyz".index(self.up_axis), low, (low + high) / 2)
@@ -105,7 +105,7 @@ class Preprocessing:
     def select_candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
         """Give those points of an input (N, 3 + features) that `sample` could take, in the model's frame."""
         if len(cloud) > (count := self.count_sampled(len(cloud))):
-            cloud = cloud[even_sample(cloud[:, :3], count, frame.rotation)]
+            cloud = cloud[sample_evenly(cloud[:, :3], count, frame.rotation)]
         return frame.to_model(cloud)
 
     def count_sampled(self, largest: int) -> int:
@@ -139,10 +139,10 @@ class Preprocessing:
 
 
 def _choose(xyz: np.ndarray, count: int, rng: np.random.Generator | None) -> np.ndarray:
-    return even_sample(xyz, count) if rng is None else rng.choice(len(xyz), count, replace=False)
+    return sample_evenly(xyz, count) if rng is None else rng.choice(len(xyz), count, replace=False)
 
 
-def even_sample(xyz: np.ndarray, count: int, rotation: np.ndarray = TO_Y_UP["y"]) -> np.ndarray:
+def sample_evenly(xyz: np.ndarray, count: int, rotation: np.ndarray = TO_Y_UP["y"]) -> np.ndarray:
     """Choose the rows at `count` evenly spaced ranks along one direction of the frame that `rotation` leads to.
 
     It is a fair sample that no order, scale or offset changes, and it begins with an outermost point for FPS.

@@ -25,9 +25,9 @@ from pointurrl.models.inputs import Inputs, NormalizedCloud, is_single
 from pointurrl.nn import PointEncoder
 from pointurrl.rebuilding import TARGET, describe
 from pointurrl.transforms import UpAxis
-from pointurrl.transforms.pose import axis_turns, check_same_poses
+from pointurrl.transforms.pose import check_same_poses, list_axis_rotations
 from pointurrl.workflows.index_file import Index, locate_file
-from pointurrl.workflows.outlines import outline, same_surface
+from pointurrl.workflows.outlines import find_same_surface, sample_outline
 from pointurrl.workflows.stream import Outcome, list_inputs, normalize_files
 
 # The nearest embeddings, whose outlines are compared with the query.
@@ -180,7 +180,7 @@ def _embed_to_disk(
 
     def note_outlines() -> Iterator[NormalizedCloud]:
         for normalized in inputs:
-            outlines.write(outline(normalized).tobytes())
+            outlines.write(sample_outline(normalized).tobytes())
             yield normalized
 
     with vectors, outlines:
@@ -230,7 +230,7 @@ def search(
 
     queries: Any = [query] if is_single(query) else query
     lengths, results = np.sqrt(np.einsum("ij,ij->i", stored.embeddings, stored.embeddings)), []
-    turns = axis_turns() if stored.up == "any" else np.eye(3)[None]
+    turns = list_axis_rotations() if stored.up == "any" else np.eye(3)[None]
     for normalized in network.normalize_each(map(read, queries), up or stored.up):
         passed_over.count_points(normalized.count_strays())
         frame = normalized.frame
@@ -242,7 +242,7 @@ def search(
         rows = (-cosines).argsort(kind="stable")[: max(top, _CANDIDATES)].tolist()
         nearest = rows[:_CANDIDATES]
         outlines = stored.outlines[nearest] @ turns[by_turn[nearest].argmax(axis=1)].mT
-        if (same := same_surface(normalized, outlines)) is not None:
+        if (same := find_same_surface(normalized, outlines)) is not None:
             rows.insert(0, rows.pop(same))
         is_same = [same is not None, *[False] * (top - 1)]
         results.append(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pointurrl import ops
 from pointurrl.models.inputs import NormalizedCloud
-from pointurrl.transforms.preprocessing import even_sample
+from pointurrl.transforms.preprocessing import sample_evenly
 
 OUTLINE_POINTS = 256
 _QUERY_POINTS = 2048
@@ -19,22 +19,22 @@ _SLACK = 1.5
 
 def _sample(cloud: NormalizedCloud, count: int) -> np.ndarray:
     xyz = cloud.points[:, :3]
-    return cloud.frame.to_model(xyz[even_sample(xyz, min(count, len(xyz)), cloud.frame.rotation)])
+    return cloud.frame.to_model(xyz[sample_evenly(xyz, min(count, len(xyz)), cloud.frame.rotation)])
 
 
-def outline(cloud: NormalizedCloud) -> np.ndarray:
-    """A few of its points in the model's frame, as float16 (OUTLINE_POINTS, 3)."""
+def sample_outline(cloud: NormalizedCloud) -> np.ndarray:
+    """Take a few of a cloud's points in the model's frame, as float16 (OUTLINE_POINTS, 3)."""
     return np.resize(_sample(cloud, OUTLINE_POINTS), (OUTLINE_POINTS, 3)).astype(np.float16)
 
 
 def _spacing(clouds: Tensor) -> Tensor:
-    """Each cloud's mean distance from a point to the nearest other. Repeats, as in a small outline, do not count."""
+    """Measure each cloud's mean distance from a point to the nearest other. Repeated points do not count."""
     distinct = (torch.from_numpy(np.unique(cloud, axis=0))[None] for cloud in clouds.numpy())
     return torch.stack([ops.knn(one, one, min(2, one.shape[1]))[0][..., -1].sqrt().mean() for one in distinct])
 
 
-def same_surface(query: NormalizedCloud, outlines: np.ndarray) -> int | None:
-    """The position among `outlines` (n, OUTLINE_POINTS, 3) of the one that best fits `query`, if any fits."""
+def find_same_surface(query: NormalizedCloud, outlines: np.ndarray) -> int | None:
+    """Find the position among `outlines` (n, OUTLINE_POINTS, 3) of the one that best fits `query`, if any fits."""
     ours, theirs = torch.from_numpy(_sample(query, _QUERY_POINTS)).float()[None], torch.from_numpy(outlines).float()
     forth, back = (
         gaps.norm(dim=2).mean(dim=1) for gaps in ops.nearest_offsets(theirs, ours.expand(len(theirs), -1, -1))

@@ -37,7 +37,7 @@ def parse(arguments: Iterable[str], sweep: bool = False) -> list[Override]:
         if key in ("--config-dir", "-cd"):
             word, value = add_config_folder(Path(value or next(remaining, ""))), ""
         if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value[0] not in "'\"":
-            word = f"{key}=" + ",".join(map(quoted, value.split(",") if sweep else [value]))
+            word = f"{key}=" + ",".join(map(quote, value.split(",") if sweep else [value]))
         elif not value.isascii() or key == "data.label_field":  # Names in the user's own language.
             word = f"{key}=" + re.sub(r"""'[^']*'|"[^"]*"|[^,\[\]]+""", lambda found: _quote_name(found[0]), value)
         try:
@@ -52,13 +52,13 @@ def parse(arguments: Iterable[str], sweep: bool = False) -> list[Override]:
     return overrides
 
 
-def quoted(text: object) -> str:
+def quote(text: object) -> str:
     """Write `text` as one string in Hydra's grammar."""
     return "'" + re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + (found[2] and "\\'"), str(text)) + "'"
 
 
 def _quote_name(text: str) -> str:
-    return text if re.fullmatch(r"""['"].*|\w+""", text.strip(), re.ASCII) else quoted(text.strip())
+    return text if re.fullmatch(r"""['"].*|\w+""", text.strip(), re.ASCII) else quote(text.strip())
 
 
 def as_text(overrides: Iterable[Override]) -> list[str]:
@@ -84,7 +84,7 @@ def add_config_folder(folder: Path) -> str:
             raise InputError(f"{path} has the name of a built-in config, which Hydra would use instead. Rename it.")
     if str(folder.resolve()) not in sys.path:
         sys.path.append(str(folder.resolve()))
-    return f"hydra.searchpath=[{quoted(f'file://{folder.resolve()}')}]"
+    return f"hydra.searchpath=[{quote(f'file://{folder.resolve()}')}]"
 
 
 def name_new_folder(experiment: object) -> Path:
