@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pointurrl.errors import InputError
 
@@ -25,33 +25,41 @@ class Rebuildable:
     """
 
     _arguments: dict[str, Any]
+    _settled: ClassVar[tuple[str, ...]] = ()
+    """Arguments that, if left at None, are stored as their attribute turned out: a later default cannot change them"""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
-        parameters = [one for one in _list_parameters(cls) if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
-        # A subclass that takes *args passes them on to its base.
-        named = next(names for base in cls.__mro__ if (names := _list_positional_names(base)) is not None)
-        vars(instance)["_arguments"] = defaults | dict(zip(named, args, strict=False)) | kwargs
+        defaults = {one.name: one.default for one in _list_parameters(cls) if one.default is not one.empty}
+        given = defaults | dict(zip(_list_positional_names(cls), args, strict=False)) | kwargs
+        vars(instance)["_arguments"] = _copy_containers(given)  # The constructor may change a list that it is given.
         return instance
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments. One that was left at None has the number that it was settled at, if any."""
-        settled = {name: getattr(self, name, None) for name, value in self._arguments.items() if value is None}
-        return self._arguments | {name: value for name, value in settled.items() if type(value) in (int, float)}
+        """The constructor's arguments."""
+        left = [name for name in self._settled if self._arguments.get(name, 0) is None]
+        return self._arguments | {name: getattr(self, name) for name in left}
+
+
+def _copy_containers(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copy_containers(item) for key, item in value.items()}
+    return list(map(_copy_containers, value)) if type(value) is list else value
 
 
 def _list_parameters(cls: type) -> list[inspect.Parameter]:
     return list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
 
 
-def _list_positional_names(cls: type) -> list[str] | None:
-    parameters = _list_parameters(cls)
-    names = [one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD]
-    return (
-        None if not names and cls is not object and any(one.kind is one.VAR_POSITIONAL for one in parameters) else names
-    )
+def _list_positional_names(cls: type) -> list[str]:
+    """Name a constructor's positional arguments. One that takes *args passes them on to its base."""
+    names: list[str] = []
+    for parameters in map(_list_parameters, cls.__mro__):
+        names += [one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD and one.name not in names]
+        if not any(one.kind is one.VAR_POSITIONAL for one in parameters):
+            break
+    return names
 
 
 def list_constructors(cls: type) -> Iterator[Any]:
@@ -109,6 +117,8 @@ def describe(value: Any) -> Any:
     if isinstance(value, Rebuildable):
         return {TARGET: name_class(type(value))} | describe(value.arguments)
     if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):  # An export is JSON, which would turn them into text.
+            raise InputError(f"A checkpoint cannot store the argument {value!r:.60}. Use text as keys, or a list.")
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return list(map(describe, value))

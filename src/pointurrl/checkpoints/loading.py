@@ -53,12 +53,17 @@ def load(
     """
     checkpoint = read_checkpoint(source)
     if num_patches is not None:
-        arguments = checkpoint["hyper_parameters"]
-        arguments["encoder"] = arguments["encoder"] | {"num_patches": num_patches}
+        checkpoint["hyper_parameters"][name_encoder_argument(checkpoint)] |= {"num_patches": num_patches}
     model = build_stored_model(checkpoint, source, list(classes))
     if num_points is not None:
         model.preprocessing = replace(model.preprocessing, num_points=num_points)
     return model
+
+
+def name_encoder_argument(checkpoint: dict[str, Any]) -> str:
+    """Find what the stored task's constructor calls its encoder."""
+    encoder = checkpoint["pointurrl"]["encoder"]
+    return next((name for name, value in checkpoint["hyper_parameters"].items() if value == encoder), "encoder")
 
 
 def load_encoder(source: str | Path, *, classes: Iterable[type] = ()) -> Backbone:
@@ -178,6 +183,9 @@ def _rebuild(description: dict[str, Any], source: object, classes: Iterable[type
             return rebuild(description, classes)
     except UnknownClassError as error:
         raise InputError(f"{source} {error}") from error
+    except TypeError as error:
+        remedy = "Its classes must take the arguments that they were stored with, and any that you change."
+        raise InputError(f"The model in {source} cannot be built: {first_line(error)}. {remedy}") from error
 
 
 def build_stored_model(checkpoint: dict[str, Any], source: object, classes: Iterable[type] = ()) -> "PointModel":

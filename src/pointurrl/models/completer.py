@@ -57,6 +57,7 @@ class Completer(PointModel):
     scores = {"chamfer_l2": CHAMFER, "chamfer_l1": CHAMFER, "f_score": PERCENT, "input_chamfer_l2": CHAMFER}  # noqa: RUF012
     benchmark = "complete_shapenet55"
     needs_its_poses = True
+    _settled = ("decoder_depth",)
 
     def __init__(
         self,

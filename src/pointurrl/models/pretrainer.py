@@ -34,8 +34,8 @@ class Pretrainer(PointModel):
         objectives: By the names that their losses are logged under.
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
         cuda_graphs: On a GPU, replay each step as one graph; see `pointurrl.models.replay`.
-        options: Those of `PointModel`, and those of `build_objectives`, such as `contrastive_weight`. With any of the
-            latter, `objectives` come on top of the built-in ones, and not in their place.
+        options: Those of `PointModel`, and those of `build_objectives`, such as `contrastive_weight`. `objectives` take
+            the place of the built-in ones, unless one of those is given a weight: then they come on top.
 
     Attributes:
         mask_ratio: That of the latest training step.
@@ -45,6 +45,7 @@ class Pretrainer(PointModel):
     reads = frozenset({"mask", "objective", "probe", "mask_ratios"})
     benchmark = "pretrain_shapenet"
     passes_options_to = build_objectives
+    _settled = ("decoder_depth",)
     objectives: Any
     _replayer: Replayer | None = None
 
@@ -65,7 +66,10 @@ class Pretrainer(PointModel):
         self.eval_mask_ratio, self.cuda_graphs = eval_mask_ratio, cuda_graphs
 
         chosen = {key: value for key, value in options.items() if key in _BUILT_IN_OPTIONS}
-        built_in = build_objectives(**chosen) if chosen or objectives is None else {}
+        has_built_in = objectives is None or any(key.endswith("_weight") for key in chosen)
+        for key, value in chosen.items():
+            require(has_built_in, key, value, "given to its objective, where objectives replace the built-in ones")
+        built_in = build_objectives(**chosen) if has_built_in else {}
         self.objectives = nn.ModuleDict(built_in | rebuild(dict(objectives or {})))
         for objective in self.objectives.values():
             objective.build(self.encoder)

@@ -27,6 +27,7 @@ class Segmenter(SupervisedModel):
     labels = "points"
     output = "labels"
     has_large_tensors = True
+    _settled = ("lr",)
 
     def __init__(
         self,

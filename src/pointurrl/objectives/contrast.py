@@ -27,6 +27,7 @@ class MomentumContrast(Objective):
     queue: Tensor
     queue_position: Tensor
     unsent_buffers = ("queue",)
+    _settled = ("projection_width",)
 
     def __init__(
         self,

@@ -21,6 +21,8 @@ class PatchReconstruction(Objective):
         max_decoded: In training, rebuild at most this many of each cloud's hidden patches.
     """
 
+    _settled = ("decoder_depth",)
+
     def __init__(
         self,
         weight: float = 1.0,

@@ -24,5 +24,5 @@ def farthest_point_sample(points: Tensor, count: int, start: int | Tensor = 0) -
         raise InputError(f"Cannot choose {count} points from a cloud of {size}. Ask for fewer, or repeat points.")
     if not isinstance(start, Tensor):
         require(0 <= start < size, "start", start, f"an index below {size}")
-        start = torch.full((batch,), start, device=points.device)
+        start = torch.full((batch,), start, dtype=torch.long, device=points.device)
     return backend(points.device).farthest_indices(points, count, start.to(points.device, torch.long).expand(batch))

@@ -16,14 +16,21 @@ from pointurrl.errors import InputError, require
 from pointurrl.models import PointModel
 from pointurrl.nn import Encoder, Masking
 from pointurrl.objectives import Objective
-from pointurrl.rebuilding import TARGET, describe, name_class
+from pointurrl.rebuilding import TARGET, describe, name_class, takes_argument
 from pointurrl.training import cluster
 from pointurrl.training.callbacks.probe import LinearProbe
 from pointurrl.training.callbacks.voting import Voting
 from pointurrl.training.loggers import check_logger_settings
 from pointurrl.training.run_folder import RunFolder
 from pointurrl.training.settings import Section, Settings, change
-from pointurrl.training.settings.arguments import check_type, construct, construct_foreign, find_target, naming_section
+from pointurrl.training.settings.arguments import (
+    PASS_OPTIONS_ON,
+    check_type,
+    construct,
+    construct_foreign,
+    find_target,
+    naming_section,
+)
 from pointurrl.training.settings.effects import check_training_effects
 from pointurrl.training.trainer import check_limits, check_trainer_settings, choose_hardware, count_devices
 from pointurrl.transforms import Augmentation
@@ -157,7 +164,9 @@ def build_data(
     if isinstance(steps := section.get("augmentation"), list):
         built = [construct("data.augmentation", one, Augmentation) if isinstance(one, dict) else one for one in steps]
         section = section | {"augmentation": built}
-    data = construct("data", section, PointDataModule, seed=settings["seed"], labels=task.labels)
+    supplied = {"seed": settings["seed"], "labels": task.labels}
+    data = construct("data", section, PointDataModule, **supplied)
+    vars(data).update({key: value for key, value in supplied.items() if not takes_argument(type(data), key)})
     if trained is not None:
         data.continue_from(trained.preprocessing_for(None), trained.class_names, split)
     if episode := settings.get("fewshot"):
@@ -197,6 +206,8 @@ def _build_model(
     parts: dict[str, Any] = {"mask": construct("mask", settings["mask"], Masking)} if "mask" in task.reads else {}
     if settings["objective"]:
         require("objective" in task.reads, "objective", list(settings["objective"]), "left out except in pretraining")
+        if not takes_argument(task, "objectives"):
+            raise InputError(f"objective: {task.__name__} takes no objectives. {PASS_OPTIONS_ON}")
         parts["objectives"] = _build_objectives(settings["objective"])
     derived = task.derive_arguments(data.describe(), encoder, pretrained)
     section = {key: value for key, value in settings["model"].items() if value is not None or key not in derived}

@@ -7,7 +7,14 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from pointurrl.checkpoints.loading import build_stored_model, import_modules, is_bundled, locate, read_checkpoint
+from pointurrl.checkpoints.loading import (
+    build_stored_model,
+    import_modules,
+    is_bundled,
+    locate,
+    name_encoder_argument,
+    read_checkpoint,
+)
 from pointurrl.errors import InputError
 from pointurrl.io import PassedOver
 from pointurrl.models import PointModel
@@ -46,7 +53,9 @@ def evaluate(checkpoint: str | Path, *overrides: str) -> Run:
     if any(key.startswith(("model.", "encoder.")) for key in typed):
         check_arguments("model", settings["model"], type(model))
         check_arguments("encoder", settings["encoder"], type(model.encoder))
-        arguments = stored["hyper_parameters"] | settings["model"] | {"encoder": settings["encoder"]}
+        arguments = (
+            stored["hyper_parameters"] | settings["model"] | {name_encoder_argument(stored): settings["encoder"]}
+        )
         model = build_stored_model(stored | {"hyper_parameters": arguments}, path)
     check_type("output_dir", settings["output_dir"], str | None)
     folder = RunFolder(settings["output_dir"] or name_new_folder("evaluate"))

@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from hydra.utils import get_object
 
 from pointurrl.errors import InputError, SettingError, first_line, require
-from pointurrl.rebuilding import TARGET, list_constructors
+from pointurrl.rebuilding import TARGET, list_constructors, takes_argument
 
 T = TypeVar("T")
+PASS_OPTIONS_ON = "Give its constructor **options, and pass them on to its base class."
 _KINDS = {
     bool: "true or false",
     int: "a whole number",
@@ -70,9 +71,11 @@ def check_arguments(name: str, section: Mapping[str, Any], target: type) -> dict
     parameters, arguments = list_parameters(target), {key: value for key, value in section.items() if key != TARGET}
     for key, value in arguments.items():
         if key not in parameters:
-            raise InputError(
-                f"There is no key {name}.{key}: {target.__name__} takes {', '.join(parameters) or 'none'}."
-            )
+            message = f"There is no key {name}.{key}: {target.__name__} takes {', '.join(parameters) or 'none'}."
+            is_ours = target.__module__.startswith("pointurrl.")
+            if not is_ours and takes_argument(target.__mro__[1], key):  # The experiment may be what sets it.
+                message += f" {PASS_OPTIONS_ON}"
+            raise InputError(message)
         check_type(f"{name}.{key}", value, parameters[key])
     return arguments
 
@@ -89,14 +92,14 @@ def naming_section(
         raise InputError(f"{name}.{error}") from error
 
 
-def construct(name: str, section: Mapping[str, Any], base: type[T], **supplied: Any) -> T:
+def construct(name: str, section: Mapping[str, Any], base: type[T], /, **supplied: Any) -> T:
     """Build a section's class from its keys."""
     target = find_target(name, section, base)
     with naming_section(name, section, target, supplied) as arguments:
         return target(**arguments)
 
 
-def construct_foreign(name: str, section: Mapping[str, Any], base: type[T], **supplied: Any) -> T:
+def construct_foreign(name: str, section: Mapping[str, Any], base: type[T], /, **supplied: Any) -> T:
     """Build a section's class from another library, whose annotations need not resolve."""
     target = find_target(name, section, base)
     try:

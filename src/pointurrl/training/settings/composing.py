@@ -46,6 +46,8 @@ def parse(arguments: Iterable[str], sweep: bool = False) -> list[Override]:
             raise InputError(f"Cannot read {word!r}. Write key=value, with special characters in quotes.") from error
         if override.is_delete():
             raise InputError(f"{word}: keys cannot be deleted. Give it another value, or null.")
+        if override.key_or_group == "objective" and isinstance(override.value(), list):  # Hydra would merge their keys.
+            raise InputError(f"{word}: choose one file. For several objectives, put each under its name in that file.")
         if override.is_sweep_override() and not sweep:
             raise InputError(f"{word} has several values. Sweep over them with pointurrl-train -m.")
         overrides.append(override)

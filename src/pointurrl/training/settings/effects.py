@@ -8,7 +8,7 @@ from pointurrl.data import PointDataModule
 from pointurrl.errors import InputError
 from pointurrl.models import PointModel
 from pointurrl.nn import Encoder
-from pointurrl.rebuilding import TARGET, describe
+from pointurrl.rebuilding import TARGET, describe, takes_argument
 from pointurrl.training.settings.arguments import find_target
 
 # What scoring a stored model reads.
@@ -33,6 +33,8 @@ def check_training_effects(
     if "cells" not in settings:  # A table's cells share their settings, whichever of them each reads.
         unread |= {f"model.{key}": reason for key, reason in model.list_unused_settings().items()}
     unread |= dict.fromkeys({"mask", "probe"} - model.reads, "only pretraining has masks and a probe")
+    if "mask" in model.reads and not takes_argument(type(model), "mask"):
+        unread["mask"] = f"the constructor of {type(model).__name__} takes neither a mask nor **options"
     if "probe" in model.reads and not data.class_names:
         unread["probe"] = "the probe needs classes, and this data has none"
     encoder = describe(model.encoder)
