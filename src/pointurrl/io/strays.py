@@ -20,22 +20,28 @@ _BLOCK = 2**14
 def distances_from(center: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     """Measure how far each of the points (N, 3) is from `center`, as float64 (N,)."""
     blocks = (xyz[start : start + _BLOCK] - center for start in range(0, len(xyz), _BLOCK))
-    return np.sqrt(np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks]))
+    squares = np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])
+    return np.sqrt(squares, out=squares)
+
+
+def measure_radii(xyz: np.ndarray) -> np.ndarray:
+    """Measure how far each of the points (N, 3) is from their mean, as float64 (N,)."""
+    return distances_from(xyz.mean(axis=0, dtype=np.float64), xyz)
 
 
 def _most_strays(size: int, share: float) -> int:
     return max(int(share * size), min(5, size // 12))
 
 
-def find_object_strays(xyz: np.ndarray) -> np.ndarray | None:
+def find_object_strays(xyz: np.ndarray, radii: np.ndarray | None = None) -> np.ndarray | None:
     """Find the points of an object (N, 3) that are far from its centre and cut off from it by a wide gap.
 
     The object grows outwards from its inner points, and its radius with it. So a thin part such as a cord stays,
-    however long it is.
+    however long it is. `radii` are those of `measure_radii`, for a caller that has them.
     """
     inner = len(xyz) - _most_strays(len(xyz), _OBJECT_SHARE)
-    distances = distances_from(xyz.mean(axis=0, dtype=np.float64), xyz)
-    if distances.max() <= _FAR * np.partition(distances, inner - 1)[inner - 1]:
+    radii = measure_radii(xyz) if radii is None else radii
+    if np.count_nonzero(radii < radii.max() / _FAR) < inner:
         return None  # Most clouds, at little cost.
     core = distances_from(np.median(xyz, axis=0).astype(np.float64), xyz).argpartition(inner - 1)[:inner]
     distances = distances_from(xyz[core].mean(axis=0, dtype=np.float64), xyz)

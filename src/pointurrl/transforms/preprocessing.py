@@ -14,7 +14,7 @@ from pointurrl.errors import InputError, require, require_choice, require_positi
 from pointurrl.io.cloud import Units
 from pointurrl.io.columns import Columns, check_columns
 from pointurrl.io.features import COLOR
-from pointurrl.io.strays import distances_from, find_object_strays, find_scene_strays
+from pointurrl.io.strays import find_object_strays, find_scene_strays, measure_radii
 from pointurrl.io.surface import ORDERING_DIRECTION
 from pointurrl.transforms.features import Features
 from pointurrl.transforms.frame import Frame
@@ -77,16 +77,15 @@ class Preprocessing:
         factors = np.ones(3) if units is None else np.divide(units, self.unit or units[0])
         if (factors != 1).any():
             cloud = np.hstack([cloud[:, :3] * factors, cloud[:, 3:]])
-        if len(cloud) == 0:
-            is_stray = None
-        elif self.block_size is None:
-            is_stray = find_object_strays(cloud[:, :3])
-        else:
+        is_stray = radii = None
+        if len(cloud) and self.block_size is None:
+            is_stray = find_object_strays(cloud[:, :3], radii := measure_radii(cloud[:, :3]))
+        elif len(cloud) and self.block_size is not None:
             is_stray = find_scene_strays(cloud[:, :3], "xyz".index(self.up_axis), self.block_size)
-        frame = self.frame(cloud if is_stray is None else cloud[~is_stray], name)
+        frame = self.frame(cloud, name, radii) if is_stray is None else self.frame(cloud[~is_stray], name)
         return replace(frame, center=frame.center / factors, unit_factors=factors, features=self.features), is_stray
 
-    def frame(self, cloud: np.ndarray, name: str) -> Frame:
+    def frame(self, cloud: np.ndarray, name: str, radii: np.ndarray | None = None) -> Frame:
         """Find the frame of a cloud (N, 3 + features) of finite points without strays, which errors call `name`."""
         xyz = cloud[:, :3]
         self.features.check(cloud, name)
@@ -99,8 +98,8 @@ class Preprocessing:
             return Frame(floor_center, 1.0, rotation)
         if not self.normalize:
             return Frame(np.zeros(3), 1.0, rotation)
-        center = xyz.mean(axis=0, dtype=np.float64)
-        return Frame(center, distances_from(center, xyz).max(), rotation)
+        radii = measure_radii(xyz) if radii is None else radii
+        return Frame(xyz.mean(axis=0, dtype=np.float64), radii.max(), rotation)
 
     def select_candidates(self, cloud: np.ndarray, frame: Frame) -> np.ndarray:
         """Give those points of an input (N, 3 + features) that `sample` could take, in the model's frame."""
