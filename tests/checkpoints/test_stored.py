@@ -27,24 +27,31 @@ def outputs_of(model, cloud):
     return results
 
 
-FORMAT_1 = [*(f"{task}.ckpt" for task in TASKS), "completer.safetensors"]
-FORMAT_2 = ["tuned_pretrainer.ckpt", "tuned_classifier.ckpt"]
+# The models of each format, by the file with their outputs.
+FORMATS = {
+    "outputs.json": [*(f"{task}.ckpt" for task in TASKS), "completer.safetensors"],
+    "outputs_2.json": ["tuned_pretrainer.ckpt", "tuned_classifier.ckpt"],
+    "outputs_3.json": ["objectives_pretrainer.ckpt", "objectives_pretrainer.safetensors"],
+}
 
 
-@pytest.mark.parametrize("name", FORMAT_1 + FORMAT_2)
-def test_a_stored_model_gives_the_same_outputs(name):
-    outputs = STORED / ("outputs.json" if name in FORMAT_1 else "outputs_2.json")
-    expected = json.loads(outputs.read_text())[name.partition(".")[0]]
+@pytest.mark.parametrize(("outputs", "name"), [(outputs, name) for outputs in FORMATS for name in FORMATS[outputs]])
+def test_a_stored_model_gives_the_same_outputs(outputs, name):
+    expected = json.loads((STORED / outputs).read_text())[name.partition(".")[0]]
     found = outputs_of(pointurrl.load(STORED / name), np.load(STORED / "cloud.npy"))
     assert found.keys() == expected.keys()
     for verb, values in found.items():
         np.testing.assert_allclose(values, expected[verb], atol=2e-4, err_msg=verb)
 
 
-@pytest.mark.parametrize(("name", "model"), [("index.npz", STORED / "classifier.ckpt"), ("index_default.npz", None)])
+@pytest.mark.parametrize(
+    ("name", "model"), [("index.npz", STORED / "classifier.ckpt"), ("index_default.npz", None), ("index_2.npz", None)]
+)
 def test_a_stored_index_is_searched(name, model):
     (match,) = pointurrl.search(STORED / "cloud.npy", STORED / name, model)
-    assert match == ("cloud.npy", pytest.approx(1, abs=1e-3), True)
+    # Format 2 finds its files beside itself, after both have moved.
+    path = str(STORED / "cloud.npy") if name == "index_2.npz" else "cloud.npy"
+    assert match == (path, pytest.approx(1, abs=1e-3), True)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("*.ckpt")))

@@ -132,6 +132,14 @@ def test_the_rate_warms_up_then_decays():
     assert rates.values[-1] == pytest.approx(1e-6)
 
 
+@pytest.mark.parametrize(("epochs", "steps"), [(0, 0), (0.5, 3)])
+def test_a_short_warm_up_lasts_its_epochs(epochs, steps):
+    rates = Record(lambda trainer, _: trainer.optimizers[0].param_groups[0]["lr"])
+    model = small_model(contrastive_weight=0, warmup_epochs=epochs)
+    bare_trainer(max_epochs=10, callbacks=[rates]).fit(model, small_data())
+    assert np.argmax(rates.values) == max(0, steps - 2)
+
+
 def test_scaling_changes_nothing_at_the_papers_size():
     steps = 41952 // 64
     assert schedule.warmup_steps(10, steps, 300 * steps) == 10 * steps

@@ -45,9 +45,10 @@ class TrainingLoop(LightningModule):
         # A fused optimiser unscales float16 gradients itself, which leaves no moment to clip them.
         fused = self.trainer.precision != "16-mixed"
         optimizer = build_optimizer(self.optimizer_name, self.parameters(), self.lr, self.weight_decay, fused)
+        total = self.total_steps  # First, since it has Lightning load the data and count its batches.
         steps_per_epoch = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
-        warmup = schedule.warmup_steps(self.warmup_epochs, steps_per_epoch, self.total_steps)
-        factor = partial(schedule.lr_factor, peak=self.lr, warmup=warmup, total=self.total_steps)
+        warmup = schedule.warmup_steps(self.warmup_epochs, steps_per_epoch, total)
+        factor = partial(schedule.lr_factor, peak=self.lr, warmup=warmup, total=total)
         return {
             "optimizer": optimizer,
             "lr_scheduler": {"scheduler": schedule.Schedule(optimizer, factor), "interval": "step"},
