@@ -91,8 +91,10 @@ class Exhaust(Once):
 
 
 class Dawdle(Callback):
+    """Makes a run outlast the waits before twenty kills, however fast the machine is."""
+
     def on_train_batch_end(self, *_):
-        time.sleep(0.02)
+        time.sleep(0.08)
 
 
 class Witness(Callback):
