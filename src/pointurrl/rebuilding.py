@@ -76,10 +76,13 @@ def takes_argument(cls: type, name: str) -> bool:
     return any(name in inspect.signature(constructor).parameters for constructor in list_constructors(cls))
 
 
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("pointurrl.")
+
+
 def name_class(cls: type) -> str:
     """Name a class as a file stores it. A built-in one goes by its subpackage, so that its module may change."""
-    is_ours = cls.__module__.startswith("pointurrl.")
-    return f"{'.'.join(cls.__module__.split('.')[:2]) if is_ours else cls.__module__}.{cls.__qualname__}"
+    return f"{'.'.join(cls.__module__.split('.')[:2]) if is_built_in(cls) else cls.__module__}.{cls.__qualname__}"
 
 
 def find_class(name: str, base: type[T], given: Iterable[type] = ()) -> type[T]:

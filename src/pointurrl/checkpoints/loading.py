@@ -18,7 +18,7 @@ from pointurrl.errors import InputError, first_line, reading
 from pointurrl.models import Backbone
 from pointurrl.models.backbone import EncoderUser
 from pointurrl.models.formats import FORMAT_VERSION, upgrade_checkpoint
-from pointurrl.ops.devices import has_usable_gpu
+from pointurrl.ops.devices import choose_device
 from pointurrl.rebuilding import TARGET, UnknownClassError, rebuild
 from pointurrl.transforms import Preprocessing
 
@@ -75,7 +75,7 @@ def as_model(model: "PointModel | str | Path", device: str | None = None) -> "Po
     """Give the model itself or that of a checkpoint, on `device`. By default one that is loaded here takes any GPU."""
     if isinstance(model, nn.Module):
         return _move(model, device)
-    return _move(load(model), device or ("cuda" if has_usable_gpu() else "cpu"))
+    return _move(load(model), device or choose_device())
 
 
 def as_embedder(model: EncoderUser | str | Path, device: str | None = None) -> EncoderUser:
@@ -84,7 +84,7 @@ def as_embedder(model: EncoderUser | str | Path, device: str | None = None) -> E
         return _move(model, device)
     checkpoint = read_checkpoint(model)
     build = _build_backbone if checkpoint["pointurrl"]["task"].startswith("pointurrl.") else build_stored_model
-    return _move(build(checkpoint, model), device or ("cuda" if has_usable_gpu() else "cpu"))
+    return _move(build(checkpoint, model), device or choose_device())
 
 
 def _move(model: Module, device: str | None) -> Module:

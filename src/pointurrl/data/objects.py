@@ -17,7 +17,7 @@ from pointurrl.data.resident import Resident, fits_on_device
 from pointurrl.errors import require
 from pointurrl.io.digests import digest_file
 from pointurrl.io.features import NORMALS
-from pointurrl.rebuilding import Rebuildable, takes_argument
+from pointurrl.rebuilding import Rebuildable, is_built_in, takes_argument
 from pointurrl.transforms import Preprocessing
 from pointurrl.transforms.augmentation import Flip, augment
 
@@ -121,7 +121,7 @@ class ObjectDataModule(Rebuildable, PointDataModule):
 
     def _describe_own_code(self) -> dict[str, Any]:
         """Tie the cache of a user's dataset to its code and its own arguments, which may change how files are read."""
-        if type(self).__module__.startswith("pointurrl."):
+        if is_built_in(type(self)):
             return {}
         own = {name: value for name, value in self.arguments.items() if not takes_argument(ObjectDataModule, name)}
         file = getattr(sys.modules.get(type(self).__module__), "__file__", None)

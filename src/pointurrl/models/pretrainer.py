@@ -73,19 +73,16 @@ class Pretrainer(PointModel):
         self.objectives = nn.ModuleDict(built_in | rebuild(dict(objectives or {})))
         for objective in self.objectives.values():
             objective.build(self.encoder)
-        if not self._list_decoders():
+        if self.decoder is None:
             self.scores = {}  # It has only the probe, which no epoch is selected by.
         self._ddp_params_and_buffers_to_ignore = [
             f"objectives.{name}.{buffer}" for name, one in self.objectives.items() for buffer in one.unsent_buffers
         ]
 
-    def _list_decoders(self) -> list[PatchDecoder]:
-        return [one.decoder for one in self.objectives.values() if isinstance(one, PatchReconstruction)]
-
     @property
     def decoder(self) -> PatchDecoder | None:
         """That of its `PatchReconstruction`, if it has that objective."""
-        return next(iter(self._list_decoders()), None)
+        return next((one.decoder for one in self.objectives.values() if isinstance(one, PatchReconstruction)), None)
 
     @property
     def decoder_depth(self) -> int | None:

@@ -23,6 +23,10 @@ def has_usable_gpu() -> bool:
     return True
 
 
+def choose_device() -> str:
+    return "cuda" if has_usable_gpu() else "cpu"
+
+
 def has_native_bf16(device_type: str) -> bool:
     """Tell whether a kind of device computes in bf16. Where that is emulated, it is slower than float32."""
     if device_type == "cuda":

@@ -56,6 +56,7 @@ class Job:
 def build_job(settings: Settings) -> Job:
     settings, folder = _check_settings(settings), RunFolder(settings["output_dir"])
     typed, task = settings.pop("typed", {}), find_target("model", settings["model"], PointModel)
+    _import_named_classes(settings)
     stored = _read_last_checkpoint(settings, folder)
     if stored:  # It also knows what came from `pretrained`.
         settings["encoder"], pretrained = stored["pointurrl"]["encoder"], None
@@ -95,6 +96,13 @@ def _check_settings(settings: Settings) -> Settings:
     )
 
 
+def _import_named_classes(settings: Settings) -> None:
+    """Import the config's classes before any checkpoint is read. It may need them, and must not import them itself."""
+    find_target("encoder", settings["encoder"], Encoder)
+    find_target("mask", settings["mask"], Masking)
+    _build_objectives(settings["objective"])
+
+
 def _read_last_checkpoint(settings: Settings, folder: RunFolder) -> dict[str, Any]:
     """Read the checkpoint that a resumed run goes on from. It is empty for any other run."""
     if not settings["resume"]:
@@ -103,9 +111,6 @@ def _read_last_checkpoint(settings: Settings, folder: RunFolder) -> dict[str, An
         raise InputError(
             f"resume: {folder.path} is finished, and its last.ckpt is gone. Start anew with pretrained={folder.path}"
         )
-    # The config names the run's own classes, which the checkpoint must not be the one to import.
-    find_target("encoder", settings["encoder"], Encoder), find_target("mask", settings["mask"], Masking)
-    _build_objectives(settings["objective"])
     return read_checkpoint(folder.last) if folder.last.exists() else {}
 
 
@@ -113,7 +118,6 @@ def _load_pretrained(settings: Settings) -> tuple[str | None, PointModel | None,
     """Give the source, the model and the checkpoint that a run starts from. "auto" is the bundled one, if it fits."""
     source, asked = settings["pretrained"], settings["encoder"]
     asked = asked | {TARGET: name_class(find_target("encoder", asked, Encoder))}
-    _build_objectives(settings["objective"])  # It may have the same ones, whose classes are then imported.
     if not source:
         return None, None, {}
     try:
@@ -256,7 +260,6 @@ def _check_together(settings: Settings, model: PointModel, data: PointDataModule
         data.batch_size >= least, "data.batch_size", data.batch_size, f"at least {least} for a {type(model).__name__}"
     )
     model.check_trainer(choose_hardware(trainer)["precision"], count_devices(trainer))
-    describe(model.arguments)  # An argument that cannot be stored must not be found at the first save.
     if settings["select"] == "best":
         require(bool(model.scores), "select", "best", "last for a model without a score of its own")
         validates = trainer["limit_val_batches"] and trainer["check_val_every_n_epoch"] <= trainer["max_epochs"]
@@ -270,7 +273,7 @@ def _check_together(settings: Settings, model: PointModel, data: PointDataModule
 def _settle(settings: Settings, model: PointModel) -> Settings:
     """Record the settings as they turned out, and so that the run can be resumed from any working directory."""
     values: Mapping[str, Any] = settings
-    arguments = describe(model.arguments)
+    arguments = describe(model.arguments)  # It also refuses one that cannot be stored, long before the first save.
     sections = {
         name: values[name]
         | {key: _make_absolute(values[name][key]) for key in ("root", "split") if key in values[name]}

@@ -125,7 +125,8 @@ def embed(
     """
     columns, outcome = check_columns(columns), Outcome()
     listed = list_inputs(sources, output, columns, outcome)
-    files = list({locate_file(path): path for path in listed}.values())
+    locations = {path: locate_file(path) for path in listed}
+    files = list({locations[path]: path for path in listed}.values())
     outcome.passed_over.files |= dict.fromkeys(set(listed) - set(files), "named twice")
     used = [] if model is None else source_files(model)
     path = None if output is None else check_output(output, (".npz",), [*files, *used], overwrite)
@@ -152,7 +153,7 @@ def embed(
     first = len(outcome.done)
     arrays = _embed_to_disk(network, stream, path, batch_size, precision)
     if added := outcome.done[first:]:
-        described = list(map(str, added)), list(map(locate_file, added)), [_digest(one, columns) for one in added]
+        described = list(map(str, added)), [locations[one] for one in added], [_digest(one, columns) for one in added]
         index = Index(*arrays, *described, **settings)
         if path is not None:
             # Read again, since another command may have added to it meanwhile.

@@ -8,6 +8,7 @@ import numpy as np
 
 from pointurrl.errors import InputError
 from pointurrl.io import PointCloud
+from pointurrl.io.cloud import NORMALS
 from pointurrl.io.columns import Columns
 from pointurrl.io.labels import find_label_file, read_point_labels
 from pointurrl.io.listing import Sources
@@ -72,7 +73,7 @@ def _summarize(cloud: PointCloud, with_views: bool) -> FileSummary:
         f"{axis} {start:.9g} to {end:.9g} ({end - start:.4g})"
         for axis, start, end in zip("xyz", *np.round([low, high], 6), strict=True)
     )
-    further = [name for name in cloud.fields if not (cloud.is_mesh and name in ("nx", "ny", "nz"))]
+    further = [name for name in cloud.fields if not (cloud.is_mesh and name in NORMALS)]
     dropped = [f"{count:,} {reason}" for reason, count in cloud.dropped.items()]
     facts = {
         "points": f"{len(cloud):,}"

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from hydra.utils import get_object
 
 from pointurrl.errors import InputError, SettingError, first_line, require
-from pointurrl.rebuilding import TARGET, list_constructors, takes_argument
+from pointurrl.rebuilding import TARGET, is_built_in, list_constructors, takes_argument
 
 T = TypeVar("T")
 PASS_OPTIONS_ON = "Give its constructor **options, and pass them on to its base class."
@@ -72,8 +72,7 @@ def check_arguments(name: str, section: Mapping[str, Any], target: type) -> dict
     for key, value in arguments.items():
         if key not in parameters:
             message = f"There is no key {name}.{key}: {target.__name__} takes {', '.join(parameters) or 'none'}."
-            is_ours = target.__module__.startswith("pointurrl.")
-            if not is_ours and takes_argument(target.__mro__[1], key):  # The experiment may be what sets it.
+            if not is_built_in(target) and takes_argument(target.__mro__[1], key):  # The experiment may set it.
                 message += f" {PASS_OPTIONS_ON}"
             raise InputError(message)
         check_type(f"{name}.{key}", value, parameters[key])
