@@ -11,6 +11,7 @@ import yaml
 from support import PRETRAIN, STORED, TASKS
 
 import pointurrl
+from pointurrl.nn import PatchEmbedder
 
 
 def outputs_of(model, cloud):
@@ -72,9 +73,21 @@ def test_a_stored_run_resumes(name):
 
 
 @pytest.mark.parametrize("recipe", ["paper", "tuned"])
-def test_a_recipe_gives_the_losses_of_0_2_0(recipe):
-    """Without stochastic depth, whose draws differ between CPUs."""
+def test_a_recipe_gives_the_losses_of_0_2_0(recipe, monkeypatch):
+    """Release 0.2.0 made losses.json in the same way, without the two things that differ between CPUs.
+
+    Those are the draws of stochastic depth, and the gradients of the biases before a BatchNorm. These are zero but for
+    rounding, which AdamW would blow up to whole steps.
+    """
+    build = PatchEmbedder.__init__
+
+    def build_with_exact_gradients(embedder, *sizes):
+        build(embedder, *sizes)
+        for layer in (embedder.lift, embedder.widen, embedder.mix):
+            layer.bias.register_hook(torch.zeros_like)
+
+    monkeypatch.setattr(PatchEmbedder, "__init__", build_with_exact_gradients)
     words = f"recipe={recipe}", "encoder.drop_path=0.0", "trainer.max_epochs=300", "trainer.max_steps=20"
     run = pointurrl.train(*PRETRAIN[:-1], *words, "trainer.log_every_n_steps=1", "trainer.limit_test_batches=0")
     losses = list(pointurrl.training.read_history(run.folder)["train/step_loss"].values())
-    np.testing.assert_allclose(losses, json.loads((STORED / "losses.json").read_text())[recipe], rtol=1e-3)
+    np.testing.assert_allclose(losses, json.loads((STORED / "losses.json").read_text())[recipe], rtol=1e-4)
