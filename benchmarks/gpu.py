@@ -19,6 +19,10 @@ STEPS = [
     ("auto", [*TRAINING, "--precision=bf16-mixed"]),
     ("triton", [*FAST, "model.cuda_graphs=true"]),
     ("triton", [*FAST, "model.cuda_graphs=true", "compile=true"]),
+    (
+        "auto",
+        ["-m", "pointurrl.cli.train", "experiment=pretrain_default", "data.num_train=4096", "trainer.max_epochs=2"],
+    ),
     ("builtin", ["benchmarks/operators.py"]),
     ("triton", ["benchmarks/operators.py"]),
     ("auto", ["benchmarks/inference.py"]),

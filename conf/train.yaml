@@ -23,8 +23,10 @@ save_every_minutes: 10 # Also within an epoch.
 allow_changed_data: false # Resume although the training data is no longer the same.
 compile: false # torch.compile the transformer blocks. On a CPU it needs a C++ compiler.
 select: last # The epoch to score: last, or best on the validation split (see data.val_fraction).
+folds: null # Cross-validate on a folder with this many folds. data.fold takes them from a table instead.
 votes: 0 # For a classifier, also report test/voted_accuracy over this many augmented passes.
 mask_ratios: [] # In pretraining, also report the patch Chamfer at these ratios: [0.9] gives test/patch_chamfer_l2_mask90.
+robustness: false # Also score damaged and turned test objects, as test/robust/<kind>.
 score_untrained: false # Also test the model before training, as untrained/...
 
 probe: # Pretraining on data with labels.

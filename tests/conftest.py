@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from support import STORED
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -47,3 +49,19 @@ def device(request):
 def stored():
     """The path of a very small checkpoint of a task, trained on generated shapes."""
     return lambda task: STORED / f"{task}.ckpt"
+
+
+@pytest.fixture
+def page():
+    """A page in a browser without a network. An error, a dialog or a request for another file fails the test."""
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=browser)
+        page, faults = chromium.new_page(offline=True), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
+        page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+        yield page
+        chromium.close()
+    assert not faults

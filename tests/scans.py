@@ -92,3 +92,34 @@ def labelled_objects(root, count=5):
         else:
             save(root / f"table{number}{'.las' if number else '.ply'}", xyz, labels=labels)
     return root
+
+
+def tile(seed, side=40.0, density=6):
+    """A generated survey, z up in map coordinates: ground (2), trees (5) and houses (6). Gives points and classes."""
+    rng = np.random.default_rng(seed)
+    xyz = rng.random((int(side * side * density), 3)) * [side, side, 0.05]
+    classes = np.full(len(xyz), 2)
+    for x, y in np.mgrid[5:side:10, 5:side:10].reshape(2, -1).T:
+        across, height = abs(xyz[:, :2] - (x, y) - rng.uniform(-1, 1, 2)), rng.uniform(4, 8)
+        if rng.random() < 0.5:
+            inside = across.max(axis=1) < 3
+            xyz[inside, 2] += height - 0.4 * across[inside, 0]
+            classes[inside] = 6
+        else:
+            inside = (np.hypot(*across.T) < 3) & (rng.random(len(xyz)) < 0.7)
+            xyz[inside, 2] += rng.uniform(2, height, inside.sum())
+            classes[inside] = 5
+    return xyz + MAP_OFFSET + (seed * side, 0, 0), classes
+
+
+def tiles(root, count=4):
+    for seed in range(count):
+        xyz, classes = tile(seed)
+        save(root / f"tile{seed}.laz", xyz, labels=classes)
+    return root
+
+
+def measured_objects(root):
+    names = [path.name for path in objects(root).glob("*/*")]
+    (root / "sizes.csv").write_text("".join(["file,mass\n", *(f"{name},{len(name)}\n" for name in names)]))
+    return root

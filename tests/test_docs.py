@@ -59,7 +59,7 @@ def run_example(program, *words):
         shutil.rmtree(get_value("output_dir", parse(set(words) - {"-m"}, sweep=True)) or "none", ignore_errors=True)
         given = [word for word in words if not word.startswith(("trainer.max_epochs", "data.test", "data.batch_size"))]
         given = [word.replace("seed=0,1,2", "seed=0") for word in given] + SMALL
-        given += ["data.num_train=48", "data.num_test=16"] if "experiment=pretrain_default" in words else []
+        given += ["data.num_train=48", "data.num_test=16"] if words[0].endswith("_default") else []
         if "-m" in words:
             assert (result := command(program, *given)).returncode == 0, result.stderr
         else:

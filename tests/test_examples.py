@@ -88,7 +88,7 @@ def test_an_example_trains_resumes_loads_evaluates_and_exports_outside_the_check
     assert f"needs the class {name}." in result.stderr
     assert LOADED[name] in result.stdout
     scored = json.loads(Path("scored/metrics.json").read_text())
-    assert scored == {key: value for key, value in first.items() if key.startswith("test/")}
+    assert scored == {key: value for key, value in first.items() if key.startswith(("test/", "interval/"))}
     assert torch.load("run/last.ckpt")["epoch"] == 2
 
 
@@ -163,7 +163,7 @@ import sys, numpy, pointurrl, torch
 backbone = pointurrl.load_encoder("default")
 points = torch.from_numpy(backbone.preprocess(cloud := numpy.random.default_rng(0).random((2000, 3))))
 assert numpy.allclose(backbone(points).pooled().detach(), backbone.embed(cloud), atol=1e-5)
-assert torch.equal(backbone(points, torch.arange(64)[None] % 2 == 1).centers, backbone(points).centers[:, ::2])
+assert torch.equal(backbone(points, torch.arange(backbone.encoder.num_patches)[None] % 2 == 1).centers, backbone(points).centers[:, ::2])
 numpy.save("a.npy", cloud)
 pointurrl.search("a.npy", pointurrl.embed("a.npy"))
 print({"lightning", "torchmetrics", "hydra"} & set(sys.modules))

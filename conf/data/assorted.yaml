@@ -1,5 +1,4 @@
 defaults: [_objects]
 _target_: pointurrl.data.AssortedDataModule
-num_train: 49152
+num_train: 65536
 num_test: 1024
-augmentation: tumble

@@ -2,7 +2,7 @@
 # A few hundred of your own files, on a laptop.
 defaults:
   - override /data: folder
-  - override /encoder: tiny
+  - override /encoder: invariant
   - override /recipe: tuned
 pretrained: auto
 trainer:

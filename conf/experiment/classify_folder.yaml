@@ -2,5 +2,8 @@
 defaults:
   - _folder
   - override /model: classifier
+data:
+  augmentation: scan
 trainer:
+  max_epochs: 30
   gradient_clip_val: 10

@@ -2,6 +2,7 @@
 # The files must be whole objects: training makes its own partial ones.
 defaults:
   - _folder
+  - override /encoder: tiny
   - override /model: completer
 encoder:
   num_patches: 32

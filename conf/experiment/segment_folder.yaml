@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - _folder
+  - override /encoder: tiny
   - override /model: semantic_segmenter
 encoder:
   num_patches: 128

@@ -10,26 +10,26 @@ _MODULES = {
     "checkpoints": ("export", "load", "load_encoder"),
     "errors": ("InputError",),
     "io": ("PointCloud", "find_point_files", "read_points"),
-    "models": ("Classifier", "Completer", "PartSegmenter", "Pretrainer", "SemanticSegmenter"),
-    "nn": ("PointEncoder",),
+    "models": ("Classifier", "Completer", "PartSegmenter", "Pretrainer", "Regressor", "SemanticSegmenter"),
+    "nn": ("InvariantEncoder", "PointEncoder"),
     "training": ("evaluate", "train"),
-    "workflows": ("Index", "complete", "embed", "inspect", "predict", "reconstruct", "search"),
+    "workflows": ("Index", "complete", "embed", "explore", "inspect", "predict", "reconstruct", "search"),
 }
 __getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
-    "Classifier", "Completer", "Index", "InputError", "PartSegmenter", "PointCloud", "PointEncoder", "Pretrainer",
-    "SemanticSegmenter", "complete", "embed", "evaluate", "export", "find_point_files", "inspect", "load",
-    "load_encoder", "predict", "read_points", "reconstruct", "search", "train",
+    "Classifier", "Completer", "Index", "InputError", "InvariantEncoder", "PartSegmenter", "PointCloud", "PointEncoder",
+    "Pretrainer", "Regressor", "SemanticSegmenter", "complete", "embed", "evaluate", "explore", "export",
+    "find_point_files", "inspect", "load", "load_encoder", "predict", "read_points", "reconstruct", "search", "train",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from pointurrl.checkpoints import export, load, load_encoder
     from pointurrl.errors import InputError
     from pointurrl.io import PointCloud, find_point_files, read_points
-    from pointurrl.models import Classifier, Completer, PartSegmenter, Pretrainer, SemanticSegmenter
-    from pointurrl.nn import PointEncoder
+    from pointurrl.models import Classifier, Completer, PartSegmenter, Pretrainer, Regressor, SemanticSegmenter
+    from pointurrl.nn import InvariantEncoder, PointEncoder
     from pointurrl.training import evaluate, train
-    from pointurrl.workflows import Index, complete, embed, inspect, predict, reconstruct, search
+    from pointurrl.workflows import Index, complete, embed, explore, inspect, predict, reconstruct, search
 
 
 def __dir__() -> list[str]:

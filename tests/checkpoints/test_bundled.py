@@ -30,7 +30,7 @@ def turned(cloud, seed):
 
 
 def test_it_is_small_and_knows_unseen_objects_apart():
-    assert locate("default").stat().st_size <= 5_000_000
+    assert locate("default").stat().st_size <= 8_000_000
     features = torch.from_numpy(pointurrl.load("default").embed(shape(index, 1024) for index in range(160)))
     labels = torch.arange(160) % 16
     assert probe_accuracy(features[:96], labels[:96], features[96:], labels[96:]) > 0.7
@@ -43,14 +43,14 @@ def test_its_probe_on_modelnet40_is_the_model_cards(shared):
     for objects in (data.splits["train"], data.splits["test"]):
         clouds = (objects.store[index].points for index in objects.indices)
         arguments += [torch.from_numpy(model.embed(clouds)), torch.from_numpy(objects.labels)]
-    assert probe_accuracy(*arguments) >= 0.84
+    assert probe_accuracy(*arguments) >= 0.83
 
 
 def test_embed_and_search_need_no_model_and_no_folder_shadows_it(capsys):
     for index in range(6):
         scans.save(f"default/{index}.ply", shape(index, 2000))
     assert run_main("embed", "default", "--output", "index.npz") == 0
-    assert np.load("index.npz")["model"] == "default"
+    assert np.load("index.npz")["model"] == "shapes-v2"
     np.testing.assert_allclose(pointurrl.embed("default").embeddings, np.load("index.npz")["embeddings"], atol=1e-5)
     capsys.readouterr()
     assert run_main("search", "default/4.ply", "--index", "index.npz") == 0
@@ -62,18 +62,19 @@ def test_embed_and_search_need_no_model_and_no_folder_shadows_it(capsys):
 @pytest.mark.parametrize(
     ("words", "source"),
     [
-        ([], "default"),
-        (["encoder.num_patches=16"], "default"),
+        ([], "shapes-v2"),
+        (["encoder=tiny"], "shapes-v1"),
+        (["encoder.num_patches=16"], "shapes-v2"),
         (["pretrained=null"], None),
         (["encoder.depth=2"], None),
-        (["recipe=paper"], None),
+        (["encoder=tiny", "recipe=paper"], None),
     ],
 )
 def test_a_folder_starts_from_it_where_it_fits(words, source, recwarn):
     scans.objects(Path("default"))
     run = pointurrl.train("experiment=classify_folder", "data.root=default", *FROZEN, *words)
     assert yaml.safe_load((run.folder / "config.yaml").read_text())["pretrained"] == source
-    theirs, ours = (model.encoder.embedder.lift.weight for model in (pointurrl.load("default"), run.model))
+    theirs, ours = (next(model.encoder.parameters()) for model in (pointurrl.load(source or "default"), run.model))
     assert torch.equal(ours, theirs) == bool(source)
     is_told = any("from scratch" in str(warning.message) for warning in recwarn)
     assert is_told == (not source and "pretrained=null" not in words)
@@ -86,14 +87,16 @@ def test_search_finds_an_object_in_another_pose():
     for index in range(16):
         (match,) = pointurrl.search(turned(shape(index, 3000), 100 + index) * 9 + 40, "index.npz", top=1)
         assert match == (str(Path(f"scans/{index}.ply")), pytest.approx(1, abs=1e-3), True)
+    assert pointurrl.search(shape(0), "index.npz", up="z") == pointurrl.search(shape(0), "index.npz")
     with pytest.raises(InputError, match="index was made with the up axis 'any'"):
-        pointurrl.search(shape(0), "index.npz", up="z")
+        pointurrl.search(shape(0), pointurrl.embed("scans", "shapes-v1", up="any"), up="z")
 
 
-def test_search_knows_another_sample_of_a_turned_surface():
+@pytest.mark.parametrize("model", ["default", "shapes-v1"])
+def test_search_knows_another_sample_of_a_turned_surface(model):
     halves = [np.split(shape(index, 8000), 2) for index in range(16)]
     files = [scans.save(f"{index}.ply", half) for index, (half, _) in enumerate(halves)]
-    index = pointurrl.embed(files, up="any")
+    index = pointurrl.embed(files, model, up="any")
     found = pointurrl.search([turned(half, seed) for seed, (_, half) in enumerate(halves)], index, top=1)
     assert [match.path for (match,) in found] == list(map(str, files))
     assert sum(match.is_same_surface for (match,) in found) >= 12
@@ -119,8 +122,7 @@ def test_a_classifier_of_objects_in_any_pose_ignores_the_pose():
     model = pointurrl.load(pointurrl.train(*words, *SMALL).folder)
     first, second = model.predict_proba([shape(5), turned(shape(5), 1)])
     np.testing.assert_allclose(first, second, atol=1e-5)
-    with pytest.raises(InputError, match="trained with the up axis 'any', so it cannot take 'z'"):
-        model.predict(shape(5), up="z")
+    np.testing.assert_allclose(model.predict_proba(shape(5), up="z")[0], first)
 
 
 @pytest.mark.parametrize("task", ["classifier", "completer"])

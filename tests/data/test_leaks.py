@@ -19,7 +19,7 @@ from pointurrl.io import write_points
 from pointurrl.io.digests import digest_ends
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some files in", "ignore:.*hold predictions")
-CLASSIFY = ("experiment=classify_folder", *SMALL)
+CLASSIFY = ("experiment=classify_folder", "encoder=tiny", *SMALL)
 
 
 def folder(root, **options):

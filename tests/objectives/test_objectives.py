@@ -149,7 +149,11 @@ def test_any_objectives_share_one_pass_and_come_back_from_a_checkpoint(objective
 
 def test_pretraining_without_reconstruction_is_scored_by_its_probe():
     run = pointurrl.train(*PRETRAIN, "model.reconstruction_weight=0")
-    assert {key for key in run.metrics if key.startswith("test/")} == {"test/num_samples", "test/probe_accuracy"}
+    assert {key for key in run.metrics if key.startswith("test/")} == {
+        "test/num_samples",
+        "test/probe_accuracy",
+        "test/knn_accuracy",
+    }
     with pytest.raises(InputError, match="no decoder"):
         run.model.reconstruct(shape(0))
     with pytest.raises(InputError, match="no other objective"):

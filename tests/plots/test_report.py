@@ -1,10 +1,7 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
 import scans
-from playwright.sync_api import sync_playwright
 from support import SMALL, shape
 
 import pointurrl
@@ -13,22 +10,6 @@ from pointurrl import plots
 NAME = "<script>alert(1)"
 PIXELS = "canvas => canvas.toDataURL()"
 PAINTED = "canvas => canvas.getContext('2d').getImageData(0, 0, 480, 480).data.some(Boolean)"
-
-
-@pytest.fixture
-def page():
-    """A page in a browser without a network. An error, a dialog or a request for another file fails the test."""
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=browser)
-        page, faults = chromium.new_page(offline=True), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-        page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
-        yield page
-        chromium.close()
-    assert not faults
 
 
 def test_the_report_opens_offline_and_keeps_names_as_text(page):

@@ -29,7 +29,8 @@ CLASSIFY = ["experiment=classify_modelnet40", "data=synthetic", *SMALL, *GENERAT
 EXPERIMENTS = {
     "demo": (None, GENERATED, PRETRAINING),
     "pretrain_synthetic": (None, GENERATED, PRETRAINING),
-    "pretrain_default": (None, GENERATED, PRETRAINING[:1]),
+    "pretrain_default": (None, [*GENERATED, "data.up_axis=y"], PRETRAINING[:1]),
+    "finish_default": (None, [*GENERATED, "data.up_axis=y"], PRETRAINING[:1]),
     "pretrain_shapenet": (layouts.shapenet55, [], [*PRETRAINING, "test/patch_chamfer_l2/table"]),
     "pretrain_modelnet40": (layouts.modelnet_resampled, [], PRETRAINING),
     "classify_modelnet40": (layouts.modelnet_hdf5, ["votes=2"], [*ACCURACY, "test/voted_accuracy"]),
@@ -45,6 +46,9 @@ EXPERIMENTS = {
     "complete_folder": (scans.objects, [], COMPLETION),
     "pretrain_folder": (scans.objects, [], PRETRAINING),
     "classify_folder": (scans.objects, [], ACCURACY),
+    "regress_folder": (scans.measured_objects, ["data.table=data/sizes.csv"], ["test/mae", "test/r2"]),
+    "pretrain_lidar": (scans.tiles, ["data.crops_per_epoch=8", "trainer.limit_test_batches=1"], PRETRAINING[:1]),
+    "segment_lidar": (scans.tiles, ["data.crops_per_epoch=8"], ["test/miou", "test/iou/6"]),
     "segment_folder": (scans.labelled_objects, [], ["test/miou", "test/mean_accuracy", "test/iou/6"]),
     "ablate_pretraining": (
         layouts.modelnet_hdf5,
@@ -90,14 +94,22 @@ def test_every_experiment_trains_and_is_rescored_alike(name, pretrained):
     layout, words, headlines = EXPERIMENTS[name]
     layouts.modelnet_hdf5(Path("modelnet"))
     root = [f"data.root={layout(Path('data'))}"] if layout else []
-    run = pointurrl.train(f"experiment={name}", *SMALL, *root, *words, f"pretrained={pretrained.checkpoint}")
+    small = SMALL
+    if name.endswith("lidar"):  # Their encoder is of another kind.
+        small = [word for word in SMALL if word.startswith("trainer.")]
+        pretrained = pointurrl.train("experiment=pretrain_lidar", *small, *root, *EXPERIMENTS["pretrain_lidar"][1])
+    run = pointurrl.train(f"experiment={name}", *small, *root, *words, f"pretrained={pretrained.checkpoint}")
     assert {"config.yaml", "last.ckpt", "metrics.json", "report.html"} <= {path.name for path in run.folder.iterdir()}
     stored = json.loads((run.folder / "metrics.json").read_text())
     # Shares lie within 0 and 1, and so do squared distances between parts of a unit sphere that lie together.
-    assert all(0 < stored[key] < 1 if "chamfer" in key else 0 <= stored[key] <= 1 for key in headlines)
+    assert all(
+        0 < stored[key] < 1 if "chamfer" in key else 0 <= stored[key] <= 1
+        for key in headlines
+        if name != "regress_folder"
+    )
     for key, expected in recount(run).items():
         assert stored[key] == pytest.approx(expected, abs=1e-6), key
-    start, trained = (model.encoder.transformer.norm.bias for model in (pretrained.model, run.model))
+    start, trained = ([*model.encoder.parameters()][-1] for model in (pretrained.model, run.model))
     assert 0 < (trained - start).abs().max() < 0.05, "it starts from the pretrained encoder, and trains it"
     rescored = pointurrl.evaluate(run.checkpoint, "trainer.accelerator=cpu").metrics
     own_scores = PRETRAINING if name.startswith("ablate") else headlines

@@ -99,7 +99,7 @@ def test_evaluate_refuses_what_it_would_not_read(trained, word):
         ("mask_ratios=[0.5]", "except in pretraining"),
         ("recipe.name=paper", "recipe.name would have no effect"),
         ("data.ignore_labels=[3]", "only segmentation"),
-        ("pretrained=default", "encoder.width=16 would have no effect: it is 128"),
+        ("pretrained=default", "encoder.width=16 would have no effect: it is 384"),
         ("epochs=5", r"Did you mean trainer\.max_epochs"),
         ("lr=0.1", r"Did you mean model\.lr"),
     ],
@@ -165,7 +165,7 @@ def test_a_gpu_without_kernels_gives_way_to_the_cpu(monkeypatch, request):
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="Using the CPU.*no kernel image"):  # noqa: PT031
         patch.setattr(torch, "ones", fail)
         assert choose_hardware({"accelerator": "auto", "precision": "auto"})["accelerator"] == "cpu"
-    assert pointurrl.embed(scans.save("a.npy", shape(0))).embeddings.shape == (1, 256)
+    assert pointurrl.embed(scans.save("a.npy", shape(0))).embeddings.shape == (1, 1280)
 
 
 def test_scoring_in_deterministic_mode_needs_no_array_of_points_by_classes(request):

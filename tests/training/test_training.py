@@ -133,13 +133,13 @@ def test_experiments_train_on_real_layouts(words, layout):
 
 
 def test_limits_bound_the_probe_and_training_never_shows_it_the_test_split(monkeypatch):
-    seen, features = [], probe._compute_features
+    seen, features = [], probe.compute_features
 
     def spy(model, data, objects):
         seen.append((len(objects), objects.store is data.splits["test"].store))
         return features(model, data, objects)
 
-    monkeypatch.setattr(probe, "_compute_features", spy)
+    monkeypatch.setattr(probe, "compute_features", spy)
     pointurrl.train(*PRETRAIN, "trainer.limit_val_batches=2", "trainer.limit_test_batches=1")
     assert seen == [(16, False), (16, False), (8, False), (8, True)]
     metrics = pointurrl.train(*PRETRAIN, "trainer.limit_val_batches=0", "trainer.limit_test_batches=0").metrics
@@ -155,7 +155,7 @@ def test_limits_bound_the_probe_and_training_never_shows_it_the_test_split(monke
         ("+model.colour=red", "no key model.colour"),
         ("+trainer.colour=red", "no key trainer.colour"),
         ("+epochs=3", "no key epochs"),
-        ("encoder=huge", "encoder=huge does not exist. Choose from: base, tiny"),
+        ("encoder=huge", "encoder=huge does not exist. Choose from: base, invariant, scene, tiny"),
         ("data.batch_size=0", "data.batch_size must be above 0"),
         ("data.batch_size=many", "data.batch_size must be a whole number"),
         ("data.num_points=4", "data.num_points must be at least 16"),

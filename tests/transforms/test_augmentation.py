@@ -18,7 +18,7 @@ def make_batch():
     return {"points": torch.cat([xyz, labels[..., None], normal.expand_as(xyz)], dim=2), "point_labels": labels}
 
 
-@pytest.mark.parametrize("steps", [*(NAMED[name] for name in NAMED if name != "jitter"), [Flip()]])
+@pytest.mark.parametrize("steps", [*(NAMED[name] for name in NAMED if name not in ("jitter", "scan")), [Flip()]])
 def test_normals_labels_and_other_features_follow_their_points(steps):
     batch = augment(make_batch(), steps, normals_at=4)
     xyz, intensity, normals = batch["points"].split([3, 1, 3], dim=2)

@@ -22,7 +22,7 @@ def classifier(tmp_path_factory):
     root = scans.objects(tmp_path_factory.mktemp("scans"))
     (root / "bowl").rename(root / "=1+1")
     words = f"data.root={root}", "trainer.max_epochs=3", f"output_dir={tmp_path_factory.mktemp('classifier')}"
-    return pointurrl.train("experiment=classify_folder", *SMALL, *words)
+    return pointurrl.train("experiment=classify_folder", "encoder=tiny", *SMALL, *words)
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,21 @@ def test_help_imports_no_large_library():
     script = "import sys; from pointurrl.cli.main import _parser; _parser().format_help(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
     assert not {"torch", "numpy", "hydra"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    "words", [("train", "experiment=demo", "sead=1"), ("main", "embed", "none.ply", "-o", "i.npz")]
+)
+def test_a_mistake_is_refused_before_torch_is_imported(words):
+    script = (
+        f"import atexit, sys, pointurrl.cli.{words[0]} as cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *words[1:]], capture_output=True, text=True)
+    assert (result.returncode, "pointurrl.errors" in result.stdout, "torch" in result.stdout.split()) == (
+        2,
+        True,
+        False,
+    )
 
 
 def test_one_bad_file_costs_no_other_its_embedding(classifier):

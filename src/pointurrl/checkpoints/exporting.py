@@ -15,9 +15,11 @@ from torch import Tensor, nn
 
 from pointurrl.checkpoints.loading import SAFETENSORS_KEY, as_model, source_files
 from pointurrl.errors import needing
+from pointurrl.io.features import SIZE
 from pointurrl.io.outputs import check_output, writing
 from pointurrl.io.results import MARK
 from pointurrl.rebuilding import describe
+from pointurrl.transforms.traced import can_be_traced, prepare
 
 if TYPE_CHECKING:
     from pointurrl.models import PointModel
@@ -53,23 +55,38 @@ def _serialize_safetensors(model: PointModel) -> bytes:
 class _Graph(nn.Module):
     def __init__(self, model: PointModel) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.steps = model, model.forward_preprocessing.with_channels(model.encoder.num_features)
+
+    def compute(self, points: Tensor, *others: Tensor) -> dict[str, Tensor]:
+        if can_be_traced(self.steps):
+            return self.model.compute_raw_outputs(prepare(points, self.steps), *others)
+        return self.model.compute_exported_outputs(points, *others)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.model.compute_exported_outputs(*inputs).values())
+        return tuple(self.compute(*inputs).values())
+
+
+def _remove_traces(graph: Any) -> None:
+    """Remove the tracer's stack traces, with this machine's paths, from a graph and from its loops."""
+    for part in (*graph.node, *graph.value_info, *graph.input, *graph.output, graph):
+        del part.metadata_props[:]
+        part.ClearField("doc_string")
+    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        _remove_traces(attribute.g)
 
 
 def _serialize_onnx(model: PointModel) -> bytes:
     with needing("onnx", "Writing ONNX"):
         import onnx
-        import onnxscript  # noqa: F401  PyTorch's exporter runs on it.
+
+        from pointurrl.checkpoints.onnx_fps import translate_fps
+    from pointurrl.ops.traced import farthest_indices  # noqa: F401  It registers the operator.
 
     encoder, auto = model.encoder, torch.export.Dim.AUTO
     graph = _Graph(model if model.device.type == "cpu" else deepcopy(model).cpu())
     # Sizes that no layer has, so that the tracer cannot take one for another.
-    inputs = model.make_example_inputs(
-        torch.linspace(0, 1, 7 * 8191 * (3 + encoder.num_features)).view(7, 8191, -1).sin()
-    )
+    channels, is_raw = 3 + encoder.num_features - (SIZE in graph.steps.features.names), can_be_traced(graph.steps)
+    inputs = model.make_example_inputs(torch.linspace(0, 1, 7 * 8191 * channels).view(7, 8191, -1).sin())
     free = tuple({0: "batch", 1: "points"} if name == "points" else {0: auto} for name in inputs)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -79,10 +96,12 @@ def _serialize_onnx(model: PointModel) -> bytes:
             program = torch.onnx.export(
                 graph.eval(),
                 tuple(inputs.values()),
-                input_names=list(inputs),
-                output_names=list(graph.model.compute_exported_outputs(*(value[:1] for value in inputs.values()))),
+                # Under another name, raw points are an error, and not a wrong result.
+                input_names=["preprocessed_points" if name == "points" and not is_raw else name for name in inputs],
+                output_names=list(graph.compute(*(value[:1] for value in inputs.values()))),
                 dynamic_shapes=(free,),
                 opset_version=18,
+                custom_translation_table={torch.ops.pointurrl.farthest_indices.default: translate_fps},
                 verbose=False,
             )
         finally:
@@ -90,11 +109,10 @@ def _serialize_onnx(model: PointModel) -> bytes:
     assert program is not None
     proto = program.model_proto
     proto.producer_name = MARK
-    for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph):
-        del part.metadata_props[:]  # The tracer's stack traces, with this machine's paths.
-    description = _description(model)["pointurrl"] | {"min_points": encoder.min_points}
-    for key in ("trained_on", "encoder", "needs_its_poses"):
-        del description[key]
+    _remove_traces(proto.graph)
+    description = _description(model)["pointurrl"] | {"min_points": 8 if is_raw else encoder.min_points}
+    for key in ("trained_on", "encoder", "needs_its_poses", "familiarity"):
+        description.pop(key, None)
     description["task"] = type(model).__name__
     description["preprocessing"] = asdict(model.forward_preprocessing)
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in description.items()})

@@ -27,8 +27,8 @@ if TYPE_CHECKING:  # Loading an encoder alone imports no Lightning.
 
 Module = TypeVar("Module", bound=nn.Module)
 SAFETENSORS_KEY = "pointurrl"
-BUNDLED = "default"
-"""The name of the model that comes with the package. A file or folder of that name is ./default"""
+BUNDLED = ("shapes-v2", "shapes-v1")
+"""The permanent names of the models that come with the package. "default" is the first, and "./default" a folder"""
 # Point-MAE's segmentation files store their scores as NumPy scalars, under NumPy 1's name for the function.
 _SCALAR = np.float64(0).__reduce__()[0]
 _NUMPY_SCALARS: list[Any] = [
@@ -47,7 +47,7 @@ def load(
 
     Args:
         source: A checkpoint of ours or of Point-MAE, a run folder, a .safetensors export, a Hugging Face repository
-            ("hf://OWNER/REPOSITORY"), "default" for the bundled model, or a name such as "point-mae/pretrain".
+            ("hf://OWNER/REPOSITORY"), "default" or another bundled model, or a name such as "point-mae/pretrain".
         num_points, num_patches: In place of those that the model was trained with. Point-MAE's files store neither.
         classes: Your own, where the model has some whose modules are not imported under the stored names.
     """
@@ -109,7 +109,7 @@ def import_modules(names: Iterable[str]) -> None:
 
 
 def is_bundled(source: object) -> bool:
-    return source == BUNDLED
+    return source in ("default", *BUNDLED)
 
 
 def _is_remote(source: str | Path) -> bool:
@@ -123,14 +123,16 @@ def source_files(model: nn.Module | str | Path) -> list[Path]:
 
 
 def make_portable(source: str | Path) -> str:
-    """Give a name for a model that holds in any working folder."""
+    """Give a name for a model that holds in any working folder, and in any later release."""
+    if source == "default":
+        return BUNDLED[0]
     return str(Path(source).expanduser().resolve() if source_files(source) else source)
 
 
 def locate(source: str | Path) -> Path:
     """Find the file that `load` reads for `source`."""
     if is_bundled(source):
-        return Path(__file__).with_name("default.safetensors")
+        return Path(__file__).with_name(f"{make_portable(source)}.safetensors")
     if _is_remote(source):
         return (hub.fetch if str(source).startswith(hub.PREFIX) else point_mae.fetch)(str(source))
     path = Path(source).expanduser()

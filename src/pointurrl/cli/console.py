@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from io import TextIOWrapper
+from types import ModuleType
 
 from pointurrl.errors import InputError
-from pointurrl.training import NOT_SCORES
+from pointurrl.training import NOT_SCORES, find_intervals
 
 
-def import_quickly(module: str) -> None:
+def import_quickly(module: str) -> ModuleType:
     """Import a module with the garbage collector off, since searching libraries' objects would take seconds."""
     if module not in sys.modules:
         gc.disable()
         import_module(module)
         gc.freeze()
         gc.enable()
+    return sys.modules[module]
 
 
 @contextmanager
@@ -42,8 +44,10 @@ def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:
     shown = {
         key: value
         for key, value in metrics.items()
-        if (by_class or key.count("/") == 1) and not key.startswith("untrained/")
+        if (by_class or key.count("/") == 1 or key.startswith("test/robust/"))
+        and not key.startswith(("untrained/", "interval/"))
     }
+    intervals = find_intervals(metrics)
     print()
     for key, value in shown.items():
         before = (
@@ -56,4 +60,5 @@ def print_scores(metrics: Mapping[str, float], by_class: bool = False) -> None:
             if before is None
             else f"{before:.5g} before training, {value:.5g} after"
         )
+        change += "  (95% interval: {:.3g} to {:.3g})".format(*intervals[key]) if key in intervals else ""
         print(f"  {key:<{max(map(len, shown))}}  {change}")

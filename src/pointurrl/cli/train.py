@@ -4,6 +4,7 @@ import argparse
 import shlex
 import signal
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from pointurrl.cli.console import import_quickly, print_scores, short_errors
@@ -16,13 +17,12 @@ _HYDRA_QUERIES = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info",
 
 def main() -> None:
     # Imported here: spawned processes import this module again.
-    import_quickly("pointurrl.training.sweep")
-    from pointurrl.training import sweep
+    import_quickly("pointurrl.training.settings.requests")
     from pointurrl.training.settings.requests import load_settings
 
     arguments = sys.argv[1:]
     if _HYDRA_QUERIES & {argument.partition("=")[0] for argument in arguments}:
-        return sweep.run_hydra(arguments)
+        return _import_training().run_hydra(arguments)
     parser = argparse.ArgumentParser("pointurrl-train", add_help=False)
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-cd", "--config-dir")
@@ -32,9 +32,16 @@ def main() -> None:
     with short_errors():
         overrides = options.overrides + ([f"--config-dir={options.config_dir}"] if options.config_dir else [])
         if options.multirun:
-            print(f"\nThe sweep is in {sweep.sweep(overrides, _run)}\nPassed over: what each job's last line says.")
+            folder = _import_training().sweep(overrides, _run)
+            print(f"\nThe sweep is in {folder}\nPassed over: what each job's last line says.")
         else:
-            _run(load_settings(overrides))
+            settings = load_settings(overrides)  # A mistyped key is refused before PyTorch is imported.
+            _import_training()
+            _run(settings)
+
+
+def _import_training() -> ModuleType:
+    return import_quickly("pointurrl.training.sweep")
 
 
 def _run(settings: "Settings") -> None:
@@ -53,6 +60,8 @@ def _run(settings: "Settings") -> None:
         sys.exit(130 if status == 1 else status or 143)
     if cluster.is_first_rank():
         print_scores(run.metrics)
+        if (predictions := RunFolder(run.folder).predictions).exists():
+            print(f"\nThe files without a label are predicted in {predictions}", end="")
         print(f"\nThe checkpoint is {run.checkpoint}, the report {RunFolder(run.folder).report}\n{run.passed_over}")
 
 

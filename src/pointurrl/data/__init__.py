@@ -11,6 +11,7 @@ from pointurrl.data.shapenet55 import ShapeNet55DataModule
 from pointurrl.data.shapenetpart import ShapeNetPartDataModule
 from pointurrl.data.sources import file_source
 from pointurrl.data.synthetic import AssortedDataModule, SyntheticDataModule
+from pointurrl.data.tiles import TileDataModule
 
 __all__ = [
     "AssortedDataModule",
@@ -24,5 +25,6 @@ __all__ = [
     "ShapeNet55DataModule",
     "ShapeNetPartDataModule",
     "SyntheticDataModule",
+    "TileDataModule",
     "file_source",
 ]

@@ -6,25 +6,20 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
-from pointurrl.data.surfaces import Surface, ball, box, cylinder, joined, lathe, prism, rod, sheet, turn
-
-
-def _spread(rng: Generator, low: float, high: float) -> float:
-    """Draw a length evenly in its logarithm, so that thin things are as common as thick ones."""
-    return np.exp(rng.uniform(np.log(low), np.log(high)))
+from pointurrl.data.surfaces import Surface, ball, box, cylinder, draw_length, joined, lathe, prism, rod, sheet, turn
 
 
 def _block(rng: Generator) -> list[Surface]:
-    return [box([_spread(rng, 0.2, 1) for _ in range(3)])]
+    return [box([draw_length(rng, 0.2, 1) for _ in range(3)])]
 
 
 def _panel(rng: Generator) -> list[Surface]:
-    return [box(rng.permutation([1, _spread(rng, 0.1, 1), _spread(rng, 0.01, 0.08)]))]
+    return [box(rng.permutation([1, draw_length(rng, 0.1, 1), draw_length(rng, 0.01, 0.08)]))]
 
 
 def _container(rng: Generator) -> list[Surface]:
     """Make walls round a space, some left out, with any shelves in it."""
-    size, flat = np.array([_spread(rng, 0.25, 1) for _ in range(3)]), 1 - 0.98 * np.eye(3)
+    size, flat = np.array([draw_length(rng, 0.25, 1) for _ in range(3)]), 1 - 0.98 * np.eye(3)
     walls = [box(size * flat[axis], side * size * np.eye(3)[axis] / 2) for axis in range(3) for side in (-1, 1)]
     axis, levels = rng.integers(3), np.linspace(-0.5, 0.5, rng.choice([2, 2, 3, 4, 6]))[1:-1]
     shelves = [box(size * flat[axis], level * size * np.eye(3)[axis]) for level in levels]
@@ -32,19 +27,19 @@ def _container(rng: Generator) -> list[Surface]:
 
 
 def _drum(rng: Generator) -> list[Surface]:
-    radius, height = _spread(rng, 0.08, 0.5), _spread(rng, 0.04, 1)
+    radius, height = draw_length(rng, 0.08, 0.5), draw_length(rng, 0.04, 1)
     return [lathe([0, radius, radius * rng.choice([1, 1, rng.random()]), 0], np.array([-1, -1, 1, 1]) * height / 2)]
 
 
 def _vessel(rng: Generator) -> list[Surface]:
-    knots = rng.uniform(0.1, 1, rng.integers(2, 7)) * _spread(rng, 0.12, 0.6)
+    knots = rng.uniform(0.1, 1, rng.integers(2, 7)) * draw_length(rng, 0.12, 0.6)
     radii = np.convolve(np.interp(np.linspace(0, len(knots) - 1, 16), range(len(knots)), knots), [1 / 3] * 3, "valid")
-    heights = np.linspace(-0.5, 0.5, len(radii)) * _spread(rng, 0.25, 1)
+    heights = np.linspace(-0.5, 0.5, len(radii)) * draw_length(rng, 0.25, 1)
     return [lathe([0, *radii], [heights[0], *heights])]
 
 
 def _blob(rng: Generator) -> list[Surface]:
-    return [ball(_spread(rng, 0.12, 0.4), (0, 0, 0), _spread(rng, 0.3, 4))]
+    return [ball(draw_length(rng, 0.12, 0.4), (0, 0, 0), draw_length(rng, 0.3, 4))]
 
 
 def _outline(rng: Generator) -> list[Surface]:
@@ -55,30 +50,30 @@ def _outline(rng: Generator) -> list[Surface]:
     else:
         angles, waves = np.linspace(0, 2 * np.pi, 24, endpoint=False), np.arange(1, 5)[:, None]
         radii = 0.4 * np.exp((rng.normal(0, 0.15, (4, 1)) * np.cos(waves * angles)).sum(axis=0))
-    corners = radii[:, None] * np.stack([np.cos(angles), np.sin(angles) * _spread(rng, 0.4, 1)], axis=1)
-    return [prism(corners, _spread(rng, 0.02, 0.8))]
+    corners = radii[:, None] * np.stack([np.cos(angles), np.sin(angles) * draw_length(rng, 0.4, 1)], axis=1)
+    return [prism(corners, draw_length(rng, 0.02, 0.8))]
 
 
 def _bent_sheet(rng: Generator) -> list[Surface]:
-    along, waves = np.linspace(-0.5, 0.5, 33), _spread(rng, 2, 40)
+    along, waves = np.linspace(-0.5, 0.5, 33), draw_length(rng, 2, 40)
     across = rng.uniform(0.3, 1.5) / waves * np.sin(waves * along + rng.uniform(0, 2 * np.pi))
-    return [sheet(np.stack([along, across], axis=1), _spread(rng, 0.2, 1.2))]
+    return [sheet(np.stack([along, across], axis=1), draw_length(rng, 0.2, 1.2))]
 
 
 def _pole(rng: Generator) -> list[Surface]:
-    return [cylinder(_spread(rng, 0.01, 0.08), -0.5, 0.5)]
+    return [cylinder(draw_length(rng, 0.01, 0.08), -0.5, 0.5)]
 
 
 def _tube(rng: Generator) -> list[Surface]:
     """Make an arc, a ring or a coil."""
-    angles, radius = np.linspace(0, _spread(rng, 1.5, 10), 11), _spread(rng, 0.015, 0.12)
+    angles, radius = np.linspace(0, draw_length(rng, 1.5, 10), 11), draw_length(rng, 0.015, 0.12)
     joints = 0.4 * np.stack([np.cos(angles), rng.choice([0, 0, 0.15]) * angles, np.sin(angles)], axis=1)
     return [rod(start, end, radius) for start, end in pairwise(joints)]
 
 
 def _growth(rng: Generator) -> list[Surface]:
     """Branching limbs, with any leaves at their ends."""
-    joints, surfaces, radius, has_leaves = [np.zeros(3)], [], _spread(rng, 0.005, 0.08), rng.random() < 0.6
+    joints, surfaces, radius, has_leaves = [np.zeros(3)], [], draw_length(rng, 0.005, 0.08), rng.random() < 0.6
     for _ in range(rng.integers(3, 14)):
         start = joints[rng.integers(len(joints))]
         joints.append(start + rng.normal((0, 0.15, 0), 0.17))
@@ -139,7 +134,7 @@ def generate_assembly(num_points: int, rng: Generator) -> np.ndarray:
     boxes = [_bounds(rng, parts[0])]
     for _ in range(rng.integers(6)):
         host_center, host_reach = boxes[0 if rng.random() < 0.6 else rng.integers(len(boxes))]
-        part = _part(rng).scaled(_spread(rng, 0.25, 1.1))
+        part = _part(rng).scaled(draw_length(rng, 0.25, 1.1))
         center, reach = _bounds(rng, part)
         # Against one face of its host. Along that face it is centred, flush with an edge, or anywhere.
         offset = rng.choice([0, 0, -1, 1, rng.uniform(-1, 1)], 3) * (host_reach - reach)

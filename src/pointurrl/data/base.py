@@ -50,6 +50,10 @@ class Batches(Dataset[Batch]):
         """Digest its points and labels."""
         return self.store.fingerprint(self.indices)
 
+    def sample_for_calibration(self) -> "Batches | None":
+        """Give a fair and bounded sample of it, as the model will meet such data, or None if there is none."""
+        return None
+
     def pick_examples(self, count: int) -> list[tuple[int, Cloud]]:
         """Pick at most `count` clouds for pictures, each with its position among `indices`."""
         return []
@@ -91,7 +95,7 @@ class PointDataModule(LightningDataModule):
         augmentation: Of training batches: a name, an `Augmentation`, or a list of those.
         features: What the model takes after x, y and z: "color", "normals", or the names of other fields.
         color: The same as "color" at the start of `features`.
-        labels: What the task needs: the "classes" of objects, those of "points", or "auto" for whatever there is.
+        labels: What the task needs: the "classes" of objects, those of "points", "targets", or "auto" for any.
         val_fraction: The share of the training data that is held out for validation. It is the same for every seed.
         seed: Of the order of the data and the choice of points.
         num_workers: Loader processes. Batches come from a memory map, so none are needed on a CPU.
@@ -101,6 +105,9 @@ class PointDataModule(LightningDataModule):
         part_names: For a dataset with part labels, those of each class. Parts are numbered through all classes in turn.
         available_features: Those that its files can have; None for any.
         split: For data that is not divided beforehand, the record of its division, which checkpoints store.
+        chooses_pose: Whether the objects' pose is left for a run to choose.
+        test_groups: For each test object, a name that it shares with those that it is not independent of.
+        unlabelled: The clouds of the user's files that have no label, by name. A run predicts them.
         seen: What a pretrained model has met, as in `PointModel.trained_on`. Set before `setup`, it is never scored.
         trained_on: After `setup`, the same for what this data's training and validation splits hold.
         passed_over: After `setup`, the files and points that are in no split.
@@ -113,6 +120,9 @@ class PointDataModule(LightningDataModule):
     part_names: Mapping[str, Sequence[str]] = {}
     available_features: ClassVar[Sequence[str] | None] = ()
     split: dict[str, Any] | None = None
+    chooses_pose = False
+    test_groups: Sequence[str] = ()
+    unlabelled: Mapping[str, np.ndarray] = {}
     layout_help: ClassVar[str] = ""
 
     def __init__(
@@ -122,7 +132,7 @@ class PointDataModule(LightningDataModule):
         augmentation: Augmentations = "stretch",
         features: Sequence[str] = (),
         color: bool = False,
-        labels: Literal["auto", "classes", "points"] = "auto",
+        labels: Literal["auto", "classes", "points", "targets"] = "auto",
         val_fraction: float = 0.0,
         seed: int = 0,
         num_workers: int = 0,
@@ -160,12 +170,24 @@ class PointDataModule(LightningDataModule):
             self.part_names,
             self.target_names,
             self.trained_on,
+            *self._measure_targets(),
         )
+
+    def _measure_targets(self) -> tuple[list[float], list[float]]:
+        if not (self.splits and self.target_names):
+            return [], []
+        targets = self.splits["train"].targets
+        return targets.mean(axis=0, dtype=float).tolist(), targets.std(axis=0, dtype=float).tolist()
+
+    def prepare_for(self, is_invariant: bool) -> None:
+        """Adapt to an encoder that is invariant to rotation, or to one that is not. Call it before `setup`."""
+        self.preprocessing = replace(self.preprocessing, invariant=is_invariant)
 
     def check_labels(self) -> None:
         """Refuse, before any file is read, a task that needs labels which this data lacks."""
-        if self.labels != "auto" and not (self.class_names if self.labels == "classes" else self.point_class_names):
-            item = "object" if self.labels == "classes" else "point"
+        names = {"classes": self.class_names, "points": self.point_class_names, "targets": self.target_names}
+        if not names.get(self.labels, True):
+            item = "point" if self.labels == "points" else "object"
             raise InputError(
                 f"This task needs a label for each {item}, which {type(self).__name__} lacks. Change data=."
             )
@@ -177,7 +199,7 @@ class PointDataModule(LightningDataModule):
         if preprocessing.features.names != self.features.names:
             raise InputError(
                 f"The model takes the features {list(preprocessing.features.names)}, and the data gives "
-                f"{list(self.features.names)}. Match data.features or data.color."
+                f"{list(self.features.names)}. Match data.features, data.color and data.size."
             )
         self._stored_features = preprocessing.features
 

@@ -33,6 +33,10 @@ class FewShotDataModule(PointDataModule):
         self.preprocessing, self.features, self.labels = source.preprocessing, source.features, source.labels
         self.sizes: dict[Split, int] = {"train": shots, "test": queries}
 
+    def prepare_for(self, is_invariant: bool) -> None:
+        self.source.prepare_for(is_invariant)
+        self.preprocessing = self.source.preprocessing
+
     def check_labels(self) -> None:
         self.source.check_labels()
 
@@ -54,12 +58,12 @@ class FewShotDataModule(PointDataModule):
             raise InputError(
                 f"{path} is missing. Choose fewshot.ways, fewshot.shots and fewshot.folds that {root} has."
             )
-        splits = {}
+        splits, frame = {}, {"up_axis": preprocessing.up_axis}
         for split in self.sizes:
             source = Source([path], partial(_read_fold, path, split, len(self.source.class_names), preprocessing))
             store = cached(
                 f"FewShot-{split}",
-                {"path": path, "normalize": preprocessing.normalize, "features": self.features.names},
+                {"path": path, "normalize": preprocessing.normalize, "features": self.features.names} | frame,
                 [source],
             )
             splits[split] = Objects(store, preprocessing, False).subset(

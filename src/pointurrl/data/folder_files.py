@@ -1,7 +1,7 @@
 """Reading one of the user's files for training, and naming the classes of the points of all of them."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +16,8 @@ from pointurrl.io.features import stack_features
 from pointurrl.io.labels import read_point_labels
 from pointurrl.io.points import read_one_of_many
 from pointurrl.io.strays import STRAYS
+from pointurrl.io.surveys import is_tile
 from pointurrl.transforms import Preprocessing
-from pointurrl.transforms.preprocessing import sample_evenly
 
 _MAX_POINT_CLASSES = 1000
 
@@ -32,10 +32,17 @@ class FileReader:
     is_labelled: bool
     label_field: str | None
     keep_class_zero: bool
+    may_be_tile: bool = False
+    """Whether nothing has said that the files are single objects"""
 
     def __call__(self, path: Path, label_file: Path | None) -> list[Cloud]:
         steps = self.preprocessing
         scan = read_one_of_many(path, steps.columns)
+        if self.may_be_tile and is_tile(scan):
+            raise InputError(
+                f"{path} is a georeferenced tile, and no single object. Use experiment=segment_lidar, or if it is "
+                "one after all, name its data.up_axis."
+            )
         # Formats repeat a mesh's vertices differently.
         corners = scan.xyz if scan.vertices is None else np.unique(np.nan_to_num(scan.vertices), axis=0)
         digest = f"{digest_file(path)}-{digest_points(scan.xyz)}-{sketch_points(corners)}"
@@ -55,20 +62,25 @@ class FileReader:
         rows = np.arange(len(points)) if is_stray is None else np.flatnonzero(~is_stray)
         dropped = {**scan.dropped, STRAYS: len(points) - len(rows)}
         if steps.block_size is None and len(rows) > self.most_points:
-            rows = rows[sample_evenly(points[rows, :3], self.most_points, frame.rotation)]
+            rows = rows[steps.sample_rows(points[rows, :3], self.most_points, frame.rotation)]
         kept = frame.to_model(points[rows]).astype(np.float32)
         cloud = Cloud(kept, 0, None if labels is None else labels[rows], names, digest, dropped)
         return [cloud if steps.block_size is None else sort_cloud(cloud)]
 
 
 def name_point_classes(
-    root: Path, labels: Sequence[str], trained: Sequence[str] | None, ignored: Collection[str]
+    root: Path,
+    labels: Sequence[str],
+    trained: Sequence[str] | None,
+    ignored: Collection[str],
+    merged: Mapping[str, str],
 ) -> tuple[tuple[str, ...], list[int]]:
     """List the classes of the `labels` that the files have, and give each label's class, with -1 for none.
 
     Args:
         trained: The classes of a trained model, which stay as they are.
         ignored: Labels, or their names in classes.txt, that mean no label.
+        merged: The label that takes the place of each of these.
     """
     listing = root / "classes.txt"
     listed = read_names(listing) if listing.is_file() else []
@@ -82,6 +94,11 @@ def name_point_classes(
         warnings.warn(
             f"No file in {root} has a label that data.ignore_labels lists. Check their spelling.", stacklevel=2
         )
+    merged = {meanings.get(old, old): meanings.get(new, new) for old, new in merged.items()}
+    if merged and merged.keys().isdisjoint(named):
+        warnings.warn(f"No file in {root} has a label that data.label_map lists. Check their spelling.", stacklevel=2)
+    named = [name if name in ignored else merged.get(name, name) for name in named]
+    listed = [name for name in listed if name not in merged or name in merged.values()]
     found = {name for name in named if name and not (name[0] == "-" and name[1:].isdecimal()) and name not in ignored}
     names = trained or [name for name in listed if name not in ignored]
     if not names:

@@ -20,9 +20,13 @@ _SPLIT_NAMES: dict[str, Split] = {
 class Entry(NamedTuple):
     name: str
     """The path below the root, with forward slashes"""
-    group: str | None
-    """The folder that names its class"""
+    class_name: str | None
+    """Its class, as its folder or a table names it"""
     split: Split | None
+    target: float | None = None
+    subject: str | None = None
+    """What it shares with other files that must stay on its side of a split, such as a patient"""
+    fold: str | None = None
 
     @property
     def stem(self) -> str:
@@ -52,10 +56,10 @@ def parse_layout(paths: Sequence[Path]) -> list[Entry]:
 
 def check_split_folders(root: Path, entries: Sequence[Entry]) -> None:
     """Refuse a test or validation folder that only some classes have, among files that are in no split's folder."""
-    unsplit = {entry.group for entry in entries if entry.split is None}
+    unsplit = {entry.class_name for entry in entries if entry.split is None}
     for split in ("test", "val"):
         held_out = [entry for entry in entries if entry.split == split]
-        if held_out and (lacking := unsplit - {entry.group for entry in held_out}):
+        if held_out and (lacking := unsplit - {entry.class_name for entry in held_out}):
             raise InputError(
                 f"{root / held_out[0].name} is in a {split} folder, but {root / min(name or '' for name in lacking)} "
                 f"has none, so the {split} split is unclear. Give every class such a folder, or rename this one."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pointurrl.data.base import Split
 from pointurrl.data.folder_layout import Entry, check_split_folders
-from pointurrl.errors import reading
+from pointurrl.errors import InputError, reading
 from pointurrl.io.digests import digest_ends, match_sketches
 from pointurrl.io.text import printable
 
@@ -19,10 +19,11 @@ SavedSplit = dict[str, Any]
 """The names of the files under "train", "val" and "test", and under "digests" what their content is known by"""
 TRAINED_ON = "that the model was trained on"
 _COPY, _NEW = "with a copy among the training files", "that came after the split, outside its test folders"
+_SUBJECT, _RELATED = "subject ", "whose group is among the training files"
 
 
 class _Object(NamedTuple):
-    """Files that are copies of each other or differ only in their suffix, directly or through others."""
+    """Files that are copies, differ only in their suffix or share a subject, directly or through others."""
 
     name: str
     keys: frozenset[str]
@@ -43,12 +44,14 @@ def assign_splits(
     fractions: Mapping[Split, float],
     saved: SavedSplit | None,
     seen: Mapping[str, bool],
+    fold: tuple[int, int | None] | None = None,
 ) -> list[str]:
     """Give each file its split, or the reason why it is in none: as `saved`, as the folders say, or by `fractions`.
 
     Args:
         digests: Of each file: those of its bytes and of its points, and their sketch, joined by hyphens.
         seen: The digests of what the model has met before, each with whether it was trained on its labels.
+        fold: In a cross-validation, the fold to test, and the number of folds unless the entries name theirs.
     """
     known = [*seen, *(saved["digests"].values() if saved else ())]
     if any("-" not in digest for digest in known):  # From checkpoint format 1 or 2.
@@ -63,6 +66,12 @@ def assign_splits(
     }
     if saved:
         splits = _as_saved(entries, objects, saved)
+    elif fold:
+        folds = _name_folds(root, entries) if fold[1] is None else _draw_folds(entries, objects, fold[1])
+        tested = [
+            entry._replace(split="test" if own == fold[0] else None) for entry, own in zip(entries, folds, strict=True)
+        ]
+        splits = _draw(tested, objects, {"val": fractions["val"]}, barred)
     else:
         check_split_folders(root, entries)
         splits = _draw(entries, objects, fractions, barred)
@@ -73,7 +82,9 @@ def assign_splits(
     def check(one: _Object, split: str) -> str:
         if split in barred and not one.keys.isdisjoint(barred[split]):
             return TRAINED_ON
-        return _COPY if split in barred and places[one.name] & set(SPLITS[: SPLITS.index(split)]) else split
+        if split in barred and places[one.name] & set(SPLITS[: SPLITS.index(split)]):
+            return _RELATED if any(key.startswith(_SUBJECT) for key in one.keys) else _COPY
+        return split
 
     return list(map(check, objects, splits))
 
@@ -91,6 +102,10 @@ def _find_objects(
     sets = DisjointSet([*stems, *(key for digest in digests for key in digest.split("-"))])
     for stem, digest in zip(stems, digests, strict=True):
         for key in digest.split("-"):
+            sets.merge(stem, key)
+    for stem, entry in zip(stems, entries, strict=True):
+        if entry.subject is not None:
+            sets.add(key := f"{_SUBJECT}{entry.subject}")
             sets.merge(stem, key)
     for pair in match_sketches(digest.rpartition("-")[2] for digest in (*digests, *known) if ":" in digest):
         for sketch in pair:
@@ -114,7 +129,7 @@ def _draw(
     for split, fraction in fractions.items():
         if not fraction or split in splits:
             continue
-        groups = {objects[at].name: entry.group for at, entry in enumerate(entries) if splits[at] == "train"}
+        groups = {objects[at].name: entry.class_name for at, entry in enumerate(entries) if splits[at] == "train"}
         unfit = {one.name for one in objects if not one.keys.isdisjoint(barred[split])}
         # Where each group is too small to spare a share, it spares one; where it has only one, they are pooled.
         for pools, at_least in ((groups, 0), (groups, 1), (dict.fromkeys(groups), 1)):
@@ -130,10 +145,48 @@ def _draw(
     return splits
 
 
+def list_folds(entries: Sequence[Entry]) -> list[str]:
+    """List the folds that the entries name, with numbers in their natural order."""
+    return sorted({entry.fold for entry in entries if entry.fold is not None}, key=lambda name: (len(name), name))
+
+
+def _name_folds(root: Path, entries: Sequence[Entry]) -> list[int]:
+    """Give each file the number of the fold that its entry names, or -1: such a file is only trained on."""
+    numbers = {name: number for number, name in enumerate(list_folds(entries))}
+    if len(numbers) < 2:
+        raise InputError(
+            f"data.fold: the files in {root} have {len(numbers)} fold(s). Choose a column with at least 2."
+        )
+    return [numbers.get(entry.fold or "", -1) for entry in entries]
+
+
+def _draw_folds(entries: Sequence[Entry], objects: Sequence[_Object], count: int) -> list[int]:
+    """Deal whole objects out to `count` folds, the largest first, so that each fold gets its share of each class."""
+    members = defaultdict(list)
+    for entry, one in zip(entries, objects, strict=True):
+        members[one.name].append(entry.class_name)
+    if len(members) < count:
+        raise InputError(f"folds={count} needs as many objects or groups, and there are {len(members)}. Lower it.")
+    loads: list[Counter[str | None]] = [Counter() for _ in range(count)]
+    folds = {}
+    for name in sorted(members, key=lambda name: (-len(members[name]), _hash(name))):
+        classes = Counter(members[name])
+        costs = [
+            (load.total() > 0, sum(load[key] * size for key, size in classes.items()), load.total()) for load in loads
+        ]
+        folds[name] = costs.index(min(costs))
+        loads[folds[name]] += classes
+    return [folds[one.name] for one in objects]
+
+
+def _hash(name: str) -> bytes:
+    return hashlib.sha256(printable(name).encode()).digest()
+
+
 def _take_share(groups: Mapping[str, str | None], fraction: float, at_least: int, unfit: set[str]) -> set[str]:
     """Take `fraction` of each group's objects, never all. A hash ranks them, so a new file moves at most one."""
     members = defaultdict(list)
-    for name in sorted(groups.keys() - unfit, key=lambda name: hashlib.sha256(printable(name).encode()).digest()):
+    for name in sorted(groups.keys() - unfit, key=_hash):
         members[groups[name]].append(name)
     sizes = Counter(groups.values())
     counts = {group: min(max(at_least, round(fraction * size)), size - 1) for group, size in sizes.items()}

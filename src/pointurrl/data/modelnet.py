@@ -66,7 +66,8 @@ Leave data.root out to download it from https://modelnet.cs.princeton.edu (for a
             if find_files(folder, "modelnet*_t*.txt"):
                 return {split: self._resampled(folder, split) for split in _SPLITS}
             if next(folder.glob("*/t*/*.off"), None):
-                self.preprocessing = replace(self.preprocessing, up_axis="z")
+                if self.preprocessing.up_axis == "y":  # The default, which holds for the other layouts.
+                    self.preprocessing = replace(self.preprocessing, up_axis="z")
                 return {split: self._meshes(folder, split) for split in _SPLITS}
         raise self.explain_layout(f"data.root: {root} does not hold ModelNet.")
 

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -16,10 +17,11 @@ from pointurrl.data.cache import Cloud, CloudStore, Source, cached
 from pointurrl.data.resident import Resident, fits_on_device
 from pointurrl.errors import require
 from pointurrl.io.digests import digest_file
-from pointurrl.io.features import NORMALS
+from pointurrl.io.features import NORMALS, SIZE
 from pointurrl.rebuilding import Rebuildable, is_built_in, takes_argument
-from pointurrl.transforms import Preprocessing
+from pointurrl.transforms import Preprocessing, UpAxis
 from pointurrl.transforms.augmentation import Flip, augment
+from pointurrl.transforms.features import Features
 
 
 class Objects(Batches):
@@ -33,19 +35,28 @@ class Objects(Batches):
 
     def __init__(self, store: CloudStore, preprocessing: Preprocessing, with_all_points: bool) -> None:
         self.store, self.preprocessing, self.with_all_points = store, preprocessing, with_all_points
-        self.indices, self.labels = np.arange(len(store)), store.labels
+        self.indices, self.labels, self.targets = np.arange(len(store)), store.labels, store.targets
         self.seed: int | None = None
 
     def subset(self, positions: np.ndarray | slice, seed: int | None = None) -> "Objects":
         chosen = copy(self)
         chosen.indices, chosen.labels, chosen.seed = self.indices[positions], self.labels[positions], seed
+        chosen.targets = self.targets[positions]
         return chosen
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def fingerprint(self) -> str:
-        return self.store.fingerprint(self.indices, self.labels)
+        is_from_table = self.targets.size and not self.store.targets.size
+        return self.store.fingerprint(self.indices, self.targets if is_from_table else self.labels)
+
+    def sample_for_calibration(self) -> "Objects":
+        return self.sample_distinct(1024)
+
+    def sample_distinct(self, count: int) -> "Objects":
+        """Take at most `count` of the objects, without the repeats that balance their classes."""
+        return self.subset(np.random.default_rng(0).permutation(np.unique(self.indices, return_index=True)[1])[:count])
 
     def pick_examples(self, count: int) -> list[tuple[int, Cloud]]:
         """Pick one object of each of the commonest classes, then a second of each, and so on."""
@@ -67,7 +78,7 @@ class Objects(Batches):
             return np.stack([array.take(rows, axis=0) for array, rows in zip(arrays, drawn, strict=True)])
 
         arrays = {"points": sample(points), "labels": self.labels[positions], "indices": self.indices[positions]}
-        arrays |= {"targets": self.store.targets[arrays["indices"]]} if self.store.targets.size else {}
+        arrays |= {"targets": self.targets[positions]} if self.targets.size else {}
         batch = {key: torch.from_numpy(value) for key, value in arrays.items()}
         if point_labels := [cloud.point_labels for cloud in clouds if cloud.point_labels is not None]:
             batch["point_labels"] = torch.from_numpy(sample(point_labels)).long()
@@ -82,12 +93,18 @@ class ObjectDataModule(Rebuildable, PointDataModule):
 
     Args:
         num_points, normalize, sampling: See `pointurrl.transforms.Preprocessing`.
+        up_axis: Of the files, or "any" for objects that share none. With "auto", a run chooses it and `aligned` by the
+            training labels; until then it is "any" for an invariant encoder, and y for others.
+        aligned: Whether the objects also face the same way. By default those of a benchmark do.
+        size: Give the model each object's real size, for files that share a unit.
         score_all_points: Score parts on all of a cloud's points, and not only on the sample that the encoder sees.
         on_device: Keep the training split on the device if it fits, and draw its batches there.
         label_fraction, labels_per_class: Train on only this share of each class (at least one object), and on at most
             this many. The seed chooses which.
         options: Those of `PointDataModule`.
     """
+
+    is_aligned: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -99,16 +116,31 @@ class ObjectDataModule(Rebuildable, PointDataModule):
         on_device: bool = False,
         label_fraction: float = 1.0,
         labels_per_class: int | None = None,
+        up_axis: UpAxis | Literal["auto"] | None = "y",
+        aligned: bool | None = None,
+        size: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(root, **options)
-        self.preprocessing = Preprocessing(num_points, normalize, sampling, features=self.features)
+        require(normalize or not size, "size", size, "false where objects are not normalised, and so keep their size")
+        self.features = Features([*(name for name in self.features.names if name != SIZE), *[SIZE] * size])
+        self.chooses_pose = up_axis in ("auto", None)
+        up: UpAxis = "y" if up_axis is None or up_axis == "auto" else up_axis
+        require(not (aligned and self.chooses_pose), "aligned", aligned, "left out unless data.up_axis names an axis")
+        aligned = self.is_aligned and up != "any" if aligned is None else aligned
+        self.preprocessing = Preprocessing(num_points, normalize, sampling, up, features=self.features, aligned=aligned)
         self.score_all_points = score_all_points
         require(0 < label_fraction <= 1, "label_fraction", label_fraction, "above 0 and at most 1")
         require(labels_per_class is None or labels_per_class > 0, "labels_per_class", labels_per_class, "at least 1")
         self.on_device, self.label_fraction, self.labels_per_class = on_device, label_fraction, labels_per_class
         self._resident: Resident | None = None
         self.point_class_names = tuple(f"{name}_{part}" for name, parts in self.part_names.items() for part in parts)
+
+    def prepare_for(self, is_invariant: bool) -> None:
+        super().prepare_for(is_invariant)
+        self.chooses_pose &= is_invariant
+        if self.chooses_pose:
+            self.preprocessing = replace(self.preprocessing, up_axis="any", aligned=False)
 
     def list_sources(self) -> dict[Split, list[Source]]:
         """List the sources of "train" and of "test", as `file_source` makes them."""
@@ -117,6 +149,7 @@ class ObjectDataModule(Rebuildable, PointDataModule):
     def list_cache_settings(self) -> dict[str, Any]:
         """Give all that the cached clouds depend on, besides their files."""
         frame = {"normalize": self.preprocessing.normalize, "up_axis": self.preprocessing.up_axis}
+        frame |= {"invariant": self.preprocessing.invariant} if self.preprocessing.up_axis == "any" else {}
         return {"root": self.root, "classes": self.class_names, "features": self.features.names} | frame
 
     def _describe_own_code(self) -> dict[str, Any]:
@@ -168,7 +201,8 @@ class ObjectDataModule(Rebuildable, PointDataModule):
         if self.preprocessing.sampling == "fps":
             kept = self.preprocessing.subsample(batch["points"][..., :3], random)
             batch = batch | {key: ops.gather(batch[key], kept) for key in ("points", "point_labels") if key in batch}
-        if random and self.preprocessing.up_axis == "any":  # Which way a principal axis points is partly chance.
+        # For a stored run that goes on: which way a principal axis points is partly chance.
+        if random and self.preprocessing.up_axis == "any" and not self.preprocessing.invariant:
             batch = augment(batch, [Flip()], self.features.locate(NORMALS))
         return super().finish_batch(batch, random)
 

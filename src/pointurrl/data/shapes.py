@@ -198,8 +198,8 @@ PART_NAMES = {name: parts for name, (_, parts) in _DESIGNS.items()}
 _FIRST_PART = (0, *accumulate(map(len, PART_NAMES.values())))
 
 
-def generate_shape(label: int, num_points: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Generate a new object of class `label`, upright and facing any way.
+def generate_shape(label: int, num_points: int, rng: Generator, aligned: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Generate a new object of class `label`, upright and, unless it is to be `aligned`, facing any way.
 
     Returns:
         Points (N, 3) in random order, and their parts (N,), numbered through all the classes of `PART_NAMES`.
@@ -208,4 +208,4 @@ def generate_shape(label: int, num_points: int, rng: Generator) -> tuple[np.ndar
     points, counts = sample_by_area([surface for part in parts for surface in part], rng, num_points)
     point_labels = np.repeat(np.repeat(np.arange(len(parts)), list(map(len, parts))), counts) + _FIRST_PART[label]
     order = rng.permutation(num_points)
-    return points[order] @ turn(1, rng.uniform(0, 2 * np.pi)), point_labels[order]
+    return points[order] @ turn(1, 0 if aligned else rng.uniform(0, 2 * np.pi)), point_labels[order]

@@ -27,6 +27,7 @@ def as_cloud(
     """Check the points of `name`, drop non-finite and stray ones, and put the rest in the model's frame."""
     if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
         raise InputError(f"{name} holds {points.dtype} of shape {points.shape}, not points (N, 3). Replace it.")
+    points = preprocessing.features.make_room_for_size(points)
     if points.shape[1] < (channels := 3 + preprocessing.features.count):
         raise InputError(f"{name} has no {' or '.join(preprocessing.features.names)}. Change data.features.")
     points = points[:, :channels]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,11 @@ def turn(axis: int, angle: float) -> np.ndarray:
     matrix = np.eye(3)
     matrix[[a, a, b, b], [a, b, a, b]] = np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)
     return matrix
+
+
+def draw_length(rng: np.random.Generator, low: float, high: float, count: int | None = None) -> Any:
+    """Draw a length, or `count` of them, evenly in the logarithm, so that thin things are as common as thick ones."""
+    return np.exp(rng.uniform(np.log(low), np.log(high), count))
 
 
 def _pick(rng: np.random.Generator, weights: np.ndarray, count: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from pointurrl.data import assemblies, shapes, surfaces
+from pointurrl.data import assemblies, machines, organisms, shapes, surfaces
 from pointurrl.data.base import Split
 from pointurrl.data.cache import Cloud, Source
 from pointurrl.data.objects import ObjectDataModule
@@ -17,6 +17,13 @@ from pointurrl.errors import require, require_positive
 from pointurrl.transforms import Preprocessing
 
 _SHAPES_PER_SOURCE = 256
+_ORGANISMS = (
+    organisms.generate_creature,
+    organisms.generate_tubes,
+    organisms.generate_lump,
+    organisms.generate_tubes,
+    organisms.generate_plant,
+)
 _Shape = tuple[np.ndarray, int, np.ndarray | None]
 """Points (N, 3), the class, and any parts (N,)"""
 
@@ -56,7 +63,7 @@ class SyntheticDataModule(ObjectDataModule):
         }
 
     def list_sources(self) -> dict[Split, list[Source]]:
-        generator_code = [Path(str(module.__file__)) for module in (assemblies, shapes, surfaces)]
+        generator_code = [Path(str(module.__file__)) for module in (assemblies, machines, organisms, shapes, surfaces)]
         generate = partial(_generate, self._shape, self.preprocessing, self.any_pose)
         return {
             split: [
@@ -68,16 +75,23 @@ class SyntheticDataModule(ObjectDataModule):
 
 
 class AssortedDataModule(SyntheticDataModule):
-    """Generated objects of every kind, without labels: two random assemblies for each object of the 16 classes."""
+    """Generated objects of every kind, upright, along the axes and without labels.
+
+    A quarter each are objects of the 16 classes, random assemblies, built things and grown things.
+    """
 
     class_names = ()
     part_names: Mapping[str, Sequence[str]] = {}
 
     @staticmethod
     def _shape(index: int, num_points: int, rng: np.random.Generator) -> _Shape:
-        if index % 3:
-            return assemblies.generate_assembly(num_points, rng), 0, None
-        return SyntheticDataModule._shape(index // 3, num_points, rng)[0], 0, None
+        if index % 4 == 0:
+            points = shapes.generate_shape(index // 4 % len(shapes.CLASS_NAMES), num_points, rng, aligned=True)[0]
+        elif index % 4 == 3:  # They lose the points that lie inside them.
+            points = _ORGANISMS[index // 4 % len(_ORGANISMS)](2 * num_points, rng)
+        else:
+            points = (assemblies.generate_assembly, machines.generate_machine)[index % 4 - 1](num_points, rng)
+        return rng.permutation(points)[:num_points], 0, None
 
 
 def _generate(

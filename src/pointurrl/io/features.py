@@ -9,6 +9,8 @@ from pointurrl.io.cloud import PointCloud, field_name
 from pointurrl.io.las import LAS_SUFFIXES, read_las_field
 
 COLOR, NORMALS = "color", "normals"
+SIZE = "object_size"
+"""The logarithm of an object's radius in its file's unit. No file holds it: it is filled in once the frame is known"""
 _SPELLINGS = dict.fromkeys(("colors", "colour", "colours", "rgb"), COLOR) | {"normal": NORMALS}
 
 
@@ -30,6 +32,8 @@ def _get_feature(cloud: PointCloud, name: str) -> np.ndarray:
     values: np.ndarray | None
     if name == COLOR:
         values = None if cloud.colors is None else cloud.colors / 255
+    elif name == SIZE:
+        values = np.zeros(len(cloud))
     elif name == NORMALS:
         values = cloud.normals
     elif name not in cloud.fields and cloud.path.suffix.lower() in LAS_SUFFIXES:

@@ -45,6 +45,11 @@ def _list_fields(cloud: PointCloud) -> str:
 def _choose_field(cloud: PointCloud) -> str:
     """Choose the field of the labels by its name. In a file that we wrote, "label" is a prediction and never truth."""
     is_predicted = is_result(cloud.path)
+    if is_predicted and "originalclassification" in cloud.fields and "originallabel" not in cloud.fields:
+        raise InputError(
+            f"{cloud.path} has classes that pointurrl predicted. If you have corrected them, say so with "
+            "data.label_field=classification"
+        )
     names = ("originallabel", *LABEL_FIELDS[1:]) if is_predicted else LABEL_FIELDS
     if (name := next((name for name in names if name in cloud.fields), None)) is not None:
         return name

@@ -1,17 +1,19 @@
 """LAS and LAZ files, through laspy."""
 
-from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
-from pointurrl.errors import needing, reading
+from pointurrl.errors import InputError, needing, reading
 from pointurrl.io.cloud import COLORS, Fields, PointCloud, Units, check_count, field_name
 from pointurrl.io.results import MARK, is_result
 from pointurrl.io.units import parse_las_units
 
 LAS_SUFFIXES = (".las", ".laz")
+_USER = "pointurrl"
 # Few enough to stay in a CPU's cache, and enough for several threads to decompress.
 _POINTS_AT_ONCE = {False: 2**15, True: 2**20}
 
@@ -65,25 +67,62 @@ def read_las_field(cloud: PointCloud, name: str) -> np.ndarray | None:
     return values if cloud.rows is None else values[cloud.rows]
 
 
-def write_labelled_las(path: Path, source: Path, labels: Sequence[int] | np.ndarray, compress: bool) -> None:
-    """Copy a LAS or LAZ file, with all its fields and its coordinate system, and with `labels` as a further field."""
+def read_stamp(path: Path) -> str | None:
+    """Read what `write_labelled_las` noted of a result's making, if `path` is such a result."""
+    with suppress(InputError), reading(path, "LAS"), _import_laspy(path).open(path, read_evlrs=False) as reader:
+        return next((record.record_data.decode() for record in reader.header.vlrs if record.user_id == _USER), None)
+    return None
+
+
+def write_labelled_las(path: Path, source: Path, fields: Fields, compress: bool, stamp: str) -> None:
+    """Copy a LAS or LAZ file, with all its fields and its coordinate system, and with further `fields` (N,).
+
+    A field of the user's that has one of their names stays as `original_<name>`.
+    """
     laspy = _import_laspy(source)
-    with reading(source, "LAS"):
-        scan = laspy.read(source)
-        scan.header.generating_software = MARK
-        if scan.header.version.minor == 0:  # laspy writes no LAS 1.0, whose records are those of 1.1.
-            scan.header.version = laspy.header.Version(1, 1)
-        if "label" in scan.point_format.extra_dimension_names:
-            # A file's own labels are the user's, and stay under another name.
-            if not is_result(source):
-                own = scan.point_format.dimension_by_name("label")
-                scan.add_extra_dim(laspy.ExtraBytesParams("original_label", own.dtype))
-                scan["original_label"] = scan["label"]
-            scan.remove_extra_dim("label")
-        scan.add_extra_dim(laspy.ExtraBytesParams("label", np.int32, MARK))  # Other programs keep that description.
-    scan["label"] = labels
-    # A COPC index says where chunks lie in the original, and laspy cannot write one.
-    for records in filter(None, (scan.vlrs, scan.evlrs)):
-        records[:] = [record for record in records if record.user_id != "copc"]
-    with path.open("wb") as file:
-        scan.write(file, do_compress=compress)
+    with reading(source, "LAS"), laspy.open(source) as reader:
+        header = deepcopy(reader.header)
+        header.generating_software = MARK
+        if header.version.minor == 0:  # laspy writes no LAS 1.0, whose records are those of 1.1.
+            header.version = laspy.header.Version(1, 1)
+        if "classification" in fields and fields["classification"].max() > (
+            most := 255 if header.point_format.id >= 6 else 31
+        ):
+            raise InputError(f"{source} has room only for the classes up to {most}. Leave --field out.")
+        dimensions = {one.name: one for one in reader.header.point_format.dimensions}
+        is_ours = {name: one.description == MARK for name, one in dimensions.items()}
+        is_ours["classification"] = "original_classification" in dimensions and is_result(source)
+        is_ours |= {"label": True} if is_result(source) else {}
+        kept = {name: f"original_{name}" for name in fields if name in dimensions and not is_ours[name]}
+        added = {new: dimensions[old].dtype or np.uint8 for old, new in kept.items()}
+        header.add_extra_dims([laspy.ExtraBytesParams(name, dtype) for name, dtype in added.items()])
+        for name in [name for name in fields if name != "classification"]:
+            header.remove_extra_dims([name] if name in dimensions else [])
+            header.add_extra_dim(
+                laspy.ExtraBytesParams(name, fields[name].dtype, MARK)
+            )  # Programs keep that description.
+        # A COPC index says where chunks lie in the original, and laspy cannot write one.
+        for records in filter(None, (header.vlrs, header.evlrs)):
+            records[:] = [record for record in records if record.user_id not in ("copc", _USER)]
+        header.vlrs.append(laspy.VLR(_USER, 1, "Its input and its model", stamp.encode()))
+        with path.open("wb") as file, laspy.LasWriter(file, header, do_compress=compress, closefd=False) as writer:
+            done = 0
+            for points in reader.chunk_iterator(2**20):
+                rows, copy = (
+                    slice(done, done := done + len(points)),
+                    laspy.ScaleAwarePointRecord.zeros(len(points), header=header),
+                )
+                for name in set(points.array.dtype.names) - (set(fields) - {"classification"}):
+                    copy.array[name] = points.array[name]
+                for old, new in kept.items():
+                    copy[new] = points[old]
+                for name, values in fields.items():
+                    # A point that was left out keeps its class.
+                    copy[name] = (
+                        np.where(values[rows] < 0, points[name], values[rows])
+                        if name == "classification"
+                        else values[rows]
+                    )
+                writer.write_points(copy)
+            if header.evlrs:
+                writer.write_evlrs(header.evlrs)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 MARK = "written by pointurrl"
 """Near the start of our files, where their format has a place for it"""
-_TABLE_HEADER = re.compile(r"\W*path\W+(class\W+probability|predicted )")
+_TABLE_HEADER = re.compile(r"\W*path\W+(class\W+probability|predicted |x\W+y\W+group\W+duplicate_of|query\W+rank)")
 # Text has no place for the mark, so its last column says that it is predicted.
-_TEXT_HEADER = re.compile(r"x(\W+)y\1z\1red\1green\1blue\1(label\1)?predicted\W")
+_TEXT_HEADER = re.compile(r"x(\W+)y\1z\1red\1green\1blue\1(label\1(confidence\1)?)?predicted\W")
 
 
 def _read_start(path: Path) -> str:

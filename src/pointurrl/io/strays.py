@@ -8,9 +8,9 @@ import numpy as np
 STRAYS = "far from all the rest"
 """Why they are passed over"""
 # At most this share of an object is stray, but five points may always be, if that is no more than a twelfth.
-_OBJECT_SHARE = 0.02
+OBJECT_SHARE = 0.02
 # In radii of the object: a stray lies this far from its centre, and this far from all its points.
-_FAR, _GAP = 1.2, 0.5
+FAR, GAP = 1.2, 0.5
 # A scene's stray cluster has at most this many points, and all such clusters at most this share of the scene.
 _CLUSTER_POINTS, _SCENE_SHARE = 100, 0.002
 # Rows worked on at once, so that a large cloud's intermediate values stay in the CPU's cache.
@@ -39,9 +39,9 @@ def find_object_strays(xyz: np.ndarray, radii: np.ndarray | None = None) -> np.n
     The object grows outwards from its inner points, and its radius with it. So a thin part such as a cord stays,
     however long it is. `radii` are those of `measure_radii`, for a caller that has them.
     """
-    inner = len(xyz) - _most_strays(len(xyz), _OBJECT_SHARE)
+    inner = len(xyz) - _most_strays(len(xyz), OBJECT_SHARE)
     radii = measure_radii(xyz) if radii is None else radii
-    if np.count_nonzero(radii < radii.max() / _FAR) < inner:
+    if np.count_nonzero(radii < radii.max() / FAR) < inner:
         return None  # Most clouds, at little cost.
     core = distances_from(np.median(xyz, axis=0).astype(np.float64), xyz).argpartition(inner - 1)[:inner]
     distances = distances_from(xyz[core].mean(axis=0, dtype=np.float64), xyz)
@@ -50,12 +50,12 @@ def find_object_strays(xyz: np.ndarray, radii: np.ndarray | None = None) -> np.n
         return None
     outer = np.flatnonzero(distances > radius)
     while len(outer):
-        joins = distances[outer] <= _FAR * radius
+        joins = distances[outer] <= FAR * radius
         if not joins.any():
             from scipy.spatial import KDTree
 
-            rim = (distances > (_FAR - _GAP) * radius) & (distances <= radius)
-            joins = np.isfinite(KDTree(xyz[rim]).query(xyz[outer], distance_upper_bound=_GAP * radius)[0])
+            rim = (distances > (FAR - GAP) * radius) & (distances <= radius)
+            joins = np.isfinite(KDTree(xyz[rim]).query(xyz[outer], distance_upper_bound=GAP * radius)[0])
         if not joins.any():
             return distances > radius
         radius = distances[outer[joins]].max()

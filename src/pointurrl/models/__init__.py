@@ -11,13 +11,15 @@ _MODULES = {
     "completer": ("Completer",),
     "part_segmenter": ("PartSegmenter",),
     "pretrainer": ("Pretrainer",),
-    "results": ("Completion", "Example", "Plot", "Reconstruction", "Score"),
+    "regressor": ("Regressor",),
+    "results": ("Answers", "Completion", "Example", "Plot", "Reconstruction", "Score"),
     "semantic_segmenter": ("SemanticSegmenter",),
+    "tile_segmenter": ("TileSegmenter",),
 }
 __getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
-    "Backbone", "Classifier", "Completer", "Completion", "Example", "PartSegmenter", "Plot", "PointModel", "Pretrainer",
-    "Reconstruction", "Score", "SemanticSegmenter",
+    "Answers", "Backbone", "Classifier", "Completer", "Completion", "Example", "PartSegmenter", "Plot", "PointModel",
+    "Pretrainer", "Reconstruction", "Regressor", "Score", "SemanticSegmenter", "TileSegmenter",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -27,5 +29,7 @@ if TYPE_CHECKING:
     from pointurrl.models.completer import Completer
     from pointurrl.models.part_segmenter import PartSegmenter
     from pointurrl.models.pretrainer import Pretrainer
-    from pointurrl.models.results import Completion, Example, Plot, Reconstruction, Score
+    from pointurrl.models.regressor import Regressor
+    from pointurrl.models.results import Answers, Completion, Example, Plot, Reconstruction, Score
     from pointurrl.models.semantic_segmenter import SemanticSegmenter
+    from pointurrl.models.tile_segmenter import TileSegmenter

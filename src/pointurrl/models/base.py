@@ -14,11 +14,12 @@ from pointurrl.errors import InputError
 from pointurrl.models.backbone import EncoderUser
 from pointurrl.models.formats import FORMAT_VERSION, upgrade_checkpoint
 from pointurrl.models.inputs import NormalizedCloud
-from pointurrl.models.results import Example, Plot, Score
+from pointurrl.models.results import Answers, Example, Plot, Score
 from pointurrl.models.training_loop import OptimizerName, TrainingLoop
 from pointurrl.nn import Encoder, PointEncoder
 from pointurrl.rebuilding import TARGET, Rebuildable, describe, name_class, rebuild, takes_argument
 from pointurrl.transforms import DataDescription, Preprocessing
+from pointurrl.transforms.traced import Prepared
 
 Batch = dict[str, Tensor]
 EncoderLike = Encoder | dict[str, Any] | None
@@ -39,26 +40,31 @@ class PointModel(Rebuildable, TrainingLoop, EncoderUser):
 
     Attributes:
         scores: Each score's direction and unit, by its name. The first is the one that `select=best` goes by.
-        labels: What the data must supply: the "classes" of objects, those of "points", or "auto" for whatever it has.
+        labels: What the data must supply: the "classes" of objects, those of "points", "targets", or "auto" for any.
         output: What `pointurrl predict` writes: a "table" from `predict_table`, or "labels" from `predict`.
         reads: Which of the config's `mask`, `objective`, `probe`, `mask_ratios` and `votes` apply to it.
         benchmark: The experiment that scores a checkpoint which does not know its data.
+        takes_any_pose: Whether it can learn from objects that share no up axis.
         has_large_tensors: Whether a step's tensors are so large that keeping their memory for the next one pays.
         preprocessing, class_names: Taken from the data, and stored in checkpoints.
         trained_on: Digests of the files and rooms that this model, or one that it started from, has met in training,
             each with whether it was trained on its labels. They are never scored.
+        answers: Those of the last scoring pass, where the task gives one for each object and keeps them. A run then
+            adds intervals to its scores, and can cross-validate it.
         run_seed: Of the random choices that all ranks share. By default the first rank's `torch.initial_seed()`.
     """
 
     scores: Mapping[str, Score] = {}
-    labels: ClassVar[Literal["auto", "classes", "points"]] = "auto"
+    labels: ClassVar[Literal["auto", "classes", "points", "targets"]] = "auto"
     output: ClassVar[Literal["table", "labels"] | None] = None
     reads: ClassVar[frozenset[str]] = frozenset()
     benchmark: ClassVar[str | None] = None
     min_batch_size: ClassVar[int] = 1
     has_large_tensors: ClassVar[bool] = False
+    takes_any_pose: ClassVar[bool] = True
     freeze_encoder = False
     run_seed: int | None = None
+    answers: Answers | None = None
 
     def __init__(
         self,
@@ -165,6 +171,21 @@ class PointModel(Rebuildable, TrainingLoop, EncoderUser):
     def finish_scoring(self, split: str) -> None:
         """Log any further scores of the pass, under `split`, which is "val" or "test"."""
 
+    def calibrate(self, training: Iterable[Batch], held_out: Iterable[Batch]) -> None:
+        """After training, fit what needs the final weights, from batches of the training and validation splits."""
+
+    def score_answers(self, answers: Answers, headline_only: bool = False) -> dict[str, float]:
+        """Compute the scores of some `answers`: those of `scores`, and unless `headline_only` any for each class."""
+        raise NotImplementedError
+
+    def tabulate_answers(self, answers: Answers) -> tuple[list[str], list[list[Any]]]:
+        """Give the names of a table's columns, and a row for each of the `answers` with its truth."""
+        raise NotImplementedError
+
+    def plot_answers(self, answers: Answers, names: Sequence[str], clouds: Sequence[np.ndarray]) -> list[Plot]:
+        """Describe the report's pictures of some `answers`, for objects with these names and points (N, 3)."""
+        return []
+
     def count_scored(self) -> dict[str, int]:
         """Give those counts of the last pass that are too large for the float32 that Lightning logs in."""
         return {}
@@ -250,6 +271,10 @@ class PointModel(Rebuildable, TrainingLoop, EncoderUser):
         if type(self).forward is PointModel.forward:
             return {"embeddings": self.encoder(*inputs).pooled()}
         return {"predictions": self(*inputs)}
+
+    def compute_raw_outputs(self, prepared: Prepared, *others: Tensor) -> dict[str, Tensor]:
+        """Compute an export's outputs for raw points. A task that speaks of single points refers them to those."""
+        return self.compute_exported_outputs(prepared.sample, *others)
 
 
 def as_encoder(encoder: EncoderLike) -> Encoder:

@@ -1,8 +1,8 @@
 """Object classification."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -12,28 +12,31 @@ from torch import Tensor
 
 from pointurrl.errors import require, require_choice
 from pointurrl.models.base import Batch, EncoderLike, PointModel
-from pointurrl.models.inputs import Inputs, NormalizedCloud
-from pointurrl.models.metrics import ClassScores
-from pointurrl.models.results import PERCENT, Example, Plot
+from pointurrl.models.inputs import Inputs
+from pointurrl.models.object_model import ObjectModel
+from pointurrl.models.results import PERCENT, Answers, Example, Plot
 from pointurrl.models.supervised import SupervisedModel
+from pointurrl.models.trust import fit_temperature, measure_calibration_error
 from pointurrl.nn import Encoder, Patches, classification_head
 from pointurrl.transforms import DataDescription, UpAxis
 
 
-class Classifier(SupervisedModel):
+class Classifier(SupervisedModel, ObjectModel):
     """One label for each cloud. `options` are those of `SupervisedModel`.
 
     Args:
         pooling: What the head reads beside the patch tokens' maximum: the "class" token, or their "mean".
         patch_share: Of the encoder's patches, those that a training step uses. Fewer are faster, and regularise.
+
+    Attributes:
+        temperature: What the logits are divided by to give probabilities. A run fits it on its validation split.
     """
 
-    scores = dict.fromkeys(("accuracy", "mean_accuracy", "voted_accuracy"), PERCENT)
+    scores = dict.fromkeys(("accuracy", "mean_accuracy", "weighted_f1", "voted_accuracy"), PERCENT)
     labels = "classes"
-    output = "table"
     reads = frozenset({"votes"})
     benchmark = "classify_modelnet40"
-    min_batch_size = 2  # For the head's BatchNorm.
+    temperature = 1.0
 
     def __init__(
         self,
@@ -75,53 +78,88 @@ class Classifier(SupervisedModel):
         loss = F.cross_entropy(logits, batch["labels"], label_smoothing=self.label_smoothing)
         return self.log_loss_and_accuracy(loss, logits, batch["labels"])
 
-    def start_scoring(self) -> None:
-        self._scores = ClassScores(self.num_classes).to(self.device)
-        self._features: list[Tensor] = []
-        self._truths: list[Tensor] = []
+    def get_truth(self, batch: Batch) -> Tensor:
+        return batch["labels"]
 
-    def score_batch(self, batch: Batch, batch_index: int) -> None:
-        # Through `forward`, which a subclass may have changed. The hook keeps the head's input for the report's map.
-        with self.head.register_forward_pre_hook(lambda _, inputs: self._features.append(inputs[0].float().cpu())):
-            self._scores.update(self(batch["points"]).argmax(dim=1), batch["labels"])
-        self._truths.append(batch["labels"].cpu())
+    def finish_outputs(self, outputs: Tensor) -> Tensor:
+        return (outputs / self.temperature).softmax(dim=1)
+
+    def calibrate_outputs(self, outputs: Tensor, truth: Tensor) -> None:
+        self.temperature = fit_temperature(outputs, truth)
+
+    def _count_confusions(self, answers: Answers) -> np.ndarray:
+        cells = answers.truth * self.num_classes + answers.outputs.argmax(axis=1)
+        return np.bincount(cells, minlength=self.num_classes**2).reshape(self.num_classes, -1)
+
+    def score_answers(self, answers: Answers, headline_only: bool = False) -> dict[str, float]:
+        counts = self._count_confusions(answers)
+        occurs = (true_counts := counts.sum(axis=1)) > 0
+        hits, true, predicted = counts.diagonal()[occurs], true_counts[occurs], counts.sum(axis=0)[occurs]
+        recall, f1 = hits / true, 2 * hits / (true + predicted)
+        scores = {
+            "accuracy": hits.sum() / true.sum(),
+            "mean_accuracy": recall.mean(),
+            "weighted_f1": f1 @ true / true.sum(),
+        }
+        if headline_only:
+            return scores
+        for name, *values in zip(compress(self.label_names, true_counts), recall, f1, strict=True):
+            scores[f"accuracy/{name}"], scores[f"f1/{name}"] = values
+        return scores | {"calibration_error": measure_calibration_error(answers.outputs, answers.truth)}
 
     def finish_scoring(self, split: str) -> None:
-        scores = self._scores.compute()
-        self.confusion = scores["confusion"].cpu()
-        self.log_dict({f"{split}/{name}": scores[name] for name in ("accuracy", "mean_accuracy")})
-        if split == "test":
-            self.log("test/num_samples", scores["count"].float())
-            self.log_per_class("test/accuracy", self.label_names, scores["recall"])
+        super().finish_scoring(split)
+        assert self.answers is not None
+        self.confusion = torch.from_numpy(self._count_confusions(self.answers))
 
     def get_scored_features(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if len(self._features) != len(self._truths) or sum(map(len, self._truths)) <= 3:
-            return None
-        return torch.cat(self._features).flatten(1).numpy(), torch.cat(self._truths).numpy()
+        return None if self.answers is None or len(self._features) <= 3 else (self._features, self.answers.truth)
+
+    def tabulate(self, answers: np.ndarray) -> tuple[list[str], list[list[Any]]]:
+        names, rounded = self.label_names, answers.astype(np.float64).round(6).tolist()
+        rows = [[names[best], row[best], *row] for best, row in zip(answers.argmax(axis=1), rounded, strict=True)]
+        return ["class", "probability", *(f"probability of {name}" for name in names)], rows
+
+    def tabulate_answers(self, answers: Answers) -> tuple[list[str], list[list[Any]]]:
+        header, rows = self.tabulate(answers.outputs)
+        return [*header, "true class"], [
+            [*row, self.label_names[at]] for row, at in zip(rows, answers.truth, strict=True)
+        ]
+
+    def plot_answers(self, answers: Answers, names: Sequence[str], clouds: Sequence[np.ndarray]) -> list[Plot]:
+        labels, predicted, confidences = self.label_names, answers.outputs.argmax(axis=1), answers.outputs.max(axis=1)
+        wrong = [at for at in (-confidences).argsort() if predicted[at] != answers.truth[at]]
+        titles = [
+            f"{names[at]}: {labels[answers.truth[at]]}, taken for {labels[predicted[at]]} ({confidences[at]:.0%})"
+            for at in wrong
+        ]
+        heading = f"All {len(wrong)} mistakes, the most confident first"
+        return [
+            Plot("confusion_matrix", "Confusion matrix", "confusion_matrix", (self._count_confusions(answers), labels)),
+            Plot("mistakes", heading, "thumbnails", ([clouds[at] for at in wrong], titles)),
+        ]
 
     def list_plots(self, examples: Sequence[Example]) -> list[Plot]:
         predicted = self.predict([one.cloud for one in examples])
         titles = [f"{one.name}: predicted {self.label_names[at]}" for one, at in zip(examples, predicted, strict=True)]
-        shapes = Plot("classification", "Test shapes", "clouds_3d", ([one.cloud.points for one in examples], titles))
-        return [shapes, *super().list_plots(examples)]
+        return [Plot("classification", "Test shapes", "clouds_3d", ([one.cloud.points for one in examples], titles))]
 
-    def predict_table(
-        self, clouds: Iterable[NormalizedCloud], batch_size: int
-    ) -> tuple[list[str], Iterator[list[Any]]]:
-        names, batches = self.label_names, self.map_batches(self._compute_probabilities, clouds, None, batch_size)
-        rows = (
-            [names[row.argmax()], max(rounded := row.astype(np.float64).round(6).tolist()), *rounded]
-            for row in chain.from_iterable(batches)
-        )
-        return ["class", "probability", *(f"probability of {name}" for name in names)], rows
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["pointurrl"]["temperature"] = self.temperature
 
-    def _compute_probabilities(self, points: Tensor) -> Tensor:
-        return self(points).softmax(dim=1)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._trainer is None:  # Further training outdates it.
+            self.temperature = checkpoint["pointurrl"].get("temperature", 1.0)
+
+    def compute_exported_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        return {"logits": self(*inputs) / self.temperature}
 
     def predict_proba(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """Give each cloud's probabilities (B, classes), in the order of `class_names`. The arguments are `embed`'s."""
         nothing = np.empty((0, self.num_classes), np.float32)
-        return np.concatenate([nothing, *self.map_batches(self._compute_probabilities, inputs, up, batch_size)])
+        return np.concatenate([nothing, *(answers for answers, _ in self._answer(inputs, up, batch_size))])
 
     def predict(self, inputs: Inputs, *, up: UpAxis | None = None, batch_size: int = 32) -> np.ndarray:
         """Give each cloud's class (B,), as an index into `class_names`."""

@@ -27,6 +27,7 @@ from pointurrl.transforms import DataDescription, Preprocessing, UpAxis
 from pointurrl.transforms.density import upsample_points
 from pointurrl.transforms.partial import TEST_DIFFICULTIES, TEST_VIEWPOINTS, order_by_distance, sample_partial_view
 from pointurrl.transforms.preprocessing import sample_evenly
+from pointurrl.transforms.traced import Prepared
 
 MIN_POINTS = 32
 
@@ -57,6 +58,7 @@ class Completer(PointModel):
     scores = {"chamfer_l2": CHAMFER, "chamfer_l1": CHAMFER, "f_score": PERCENT, "input_chamfer_l2": CHAMFER}  # noqa: RUF012
     benchmark = "complete_shapenet55"
     needs_its_poses = True
+    takes_any_pose = False
     _settled = ("decoder_depth",)
 
     def __init__(
@@ -82,14 +84,14 @@ class Completer(PointModel):
         self.least_missing, self.most_missing, self.scan_share = least_missing, most_missing, scan_share
         self.num_queries = num_queries
         self.decoder_depth = choose_depth(encoder, decoder_depth)
-        self.position = FourierPosition(encoder.width, gain=0.3)
-        self.proposer = PatchProposer(encoder.width, self.decoder_depth, encoder.heads, num_queries)
+        self.position = FourierPosition(encoder.decoder_width, gain=0.3)
+        self.proposer = PatchProposer(encoder.decoder_width, self.decoder_depth, encoder.heads, num_queries)
         self.decoder = PatchDecoder.for_encoder(encoder, self.decoder_depth)
-        self.to_shift = nn.Linear(encoder.width, 3)
+        self.to_shift = nn.Linear(encoder.decoder_width, 3)
 
     @classmethod
     def check_data(cls, data: DataDescription) -> None:
-        # A partial scan's principal axes are not those of its whole.
+        # The missing part is predicted in coordinates, whatever the encoder.
         expected = "x, y or z in completion; data.augmentation=tumble teaches every pose"
         require(data.preprocessing.up_axis != "any", "data.up_axis", "any", expected)
         if not data.preprocessing.normalize:
@@ -127,7 +129,7 @@ class Completer(PointModel):
         patches = self.encoder.patchify(
             torch.cat([(points - origin) / scale, features], dim=2), random_start=self.training
         )
-        proposal = self.proposer(self.encoder.encode_with(patches, self.position(patches.centers)))
+        proposal = self.proposer(self.decoder.take(self.encoder.encode_with(patches, self.position(patches.centers))))
         decoded = self.decoder.decode(proposal.seen, proposal.queries, proposal.centers)
         centers = proposal.centers + 0.1 * self.to_shift(decoded).float()
         predicted = (self.decoder.points_of(decoded) + centers[:, :, None]).flatten(1, 2)
@@ -137,6 +139,10 @@ class Completer(PointModel):
     def compute_exported_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         missing = self(*inputs)
         return {"missing_points": missing.points, "missing_share": missing.share}
+
+    def compute_raw_outputs(self, prepared: Prepared, *others: Tensor) -> dict[str, Tensor]:
+        outputs = super().compute_raw_outputs(prepared)
+        return outputs | {"missing_points": prepared.to_input(outputs["missing_points"])}
 
     def _subsample(self, partial: Tensor) -> Tensor:
         count = self.forward_preprocessing.num_points

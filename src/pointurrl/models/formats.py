@@ -5,7 +5,7 @@ from typing import Any
 
 from pointurrl.rebuilding import TARGET
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Raise it when a stored name is added. When one changes, extend `upgrade_checkpoint` too."""
 # Where the parts of a Pretrainer were before format 3.
 _OBJECTIVES = {"decoder": "reconstruction.decoder", "moco": "contrastive", "field": "field", "redundancy": "redundancy"}

@@ -54,15 +54,19 @@ class NormalizedCloud:
 
     def label_every_point(self, labels: np.ndarray) -> np.ndarray:
         """Extend the `labels` of `points` to the input: a stray gets its nearest point's, and a non-finite point -1."""
+        return self.extend_to_input(labels, -1)
+
+    def extend_to_input(self, values: np.ndarray, missing: float) -> np.ndarray:
+        """Extend `values` (n, ...) of `points` to the input, with `missing` for the points that are not finite."""
         if len(self.strays):
             from scipy.spatial import KDTree
 
             nearest = KDTree(self.points[:, :3], balanced_tree=False).query(self.strays)[1]
-            labels = self.with_strays(labels, labels.take(nearest, mode="clip"))  # A distance may overflow.
+            values = self.with_strays(values, values.take(nearest, axis=0, mode="clip"))  # A distance may overflow.
         if self.finite is None:
-            return labels
-        complete = np.full(len(self.finite), -1)
-        complete[self.finite] = labels
+            return values
+        complete = np.full((len(self.finite), *values.shape[1:]), missing, values.dtype)
+        complete[self.finite] = values
         return complete
 
 
@@ -90,6 +94,7 @@ def normalize_input(item: Input, preprocessing: Preprocessing, name: str) -> Nor
             cloud = np.asarray(item.detach().cpu().double() if isinstance(item, Tensor) else item, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} is not a path, or an array of numbers with shape (N, {columns}).") from error
+    cloud = preprocessing.features.make_room_for_size(cloud)
     # Wider than any set of per-point values: the array is (3, N), and its first columns are not coordinates.
     if cloud.ndim != 2 or cloud.shape[1] < columns or cloud.shape[1] > max(len(cloud), 16):
         raise InputError(f"{name} has shape {cloud.shape}. Give one row of {columns} values for each point.")

@@ -16,6 +16,7 @@ from pointurrl.models.results import PERCENT, Example
 from pointurrl.models.segmenter import Segmenter, get_scored_points
 from pointurrl.nn import Encoder
 from pointurrl.transforms import DataDescription, UpAxis
+from pointurrl.transforms.traced import Prepared
 
 _SHAPENETPART = (4, 2, 2, 4, 4, 3, 3, 2, 4, 2, 6, 2, 3, 3, 3, 3)
 _CATEGORY_WIDTH = 64
@@ -83,7 +84,10 @@ class PartSegmenter(Segmenter):
 
     def forward(self, points: Tensor, categories: Tensor) -> Tensor:
         """Turn preprocessed points (B, N, 3) and category indices (B,) into logits (B, N, parts) of all the parts."""
-        return self.head(points, *self._encode(points), self._context(categories))
+        return self._compute_logits(points, *self._encode(points), self._context(categories))
+
+    def compute_raw_outputs(self, prepared: Prepared, *others: Tensor) -> dict[str, Tensor]:
+        return super().compute_raw_outputs(prepared, self._context(others[0]))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits, truth = self(batch["points"], batch["labels"]).float().flatten(0, 1), batch["point_labels"].flatten()

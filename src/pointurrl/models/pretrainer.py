@@ -33,6 +33,7 @@ class Pretrainer(PointModel):
         mask: A `Masking` or its arguments.
         objectives: By the names that their losses are logged under.
         eval_mask_ratio: The share of patches hidden in validation and testing, at random whatever `mask` is.
+        scan_strength: Above 0, each view is a simulated scan; see `Step`.
         cuda_graphs: On a GPU, replay each step as one graph; see `pointurrl.models.replay`.
         options: Those of `PointModel`, and those of `build_objectives`, such as `contrastive_weight`. `objectives` take
             the place of the built-in ones, unless one of those is given a weight: then they come on top.
@@ -41,7 +42,7 @@ class Pretrainer(PointModel):
         mask_ratio: That of the latest training step.
     """
 
-    scores = {"patch_chamfer_l2": CHAMFER, "probe_accuracy": PERCENT}  # noqa: RUF012
+    scores = {"patch_chamfer_l2": CHAMFER, "probe_accuracy": PERCENT, "knn_accuracy": PERCENT}  # noqa: RUF012
     reads = frozenset({"mask", "objective", "probe", "mask_ratios"})
     benchmark = "pretrain_shapenet"
     passes_options_to = build_objectives
@@ -56,6 +57,7 @@ class Pretrainer(PointModel):
         *,
         objectives: Mapping[str, Objective] | None = None,
         eval_mask_ratio: float = 0.6,
+        scan_strength: float = 0.0,
         cuda_graphs: bool = False,
         **options: Any,
     ) -> None:
@@ -63,7 +65,8 @@ class Pretrainer(PointModel):
         hides_some = 0 < eval_mask_ratio <= 1 and count_hidden(eval_mask_ratio, self.encoder.num_patches) > 0
         require(hides_some, "eval_mask_ratio", eval_mask_ratio, "at most 1, and enough to hide a patch")
         self.masking = mask if isinstance(mask, Masking) else rebuild({TARGET: name_class(Masking)} | (mask or {}))
-        self.eval_mask_ratio, self.cuda_graphs = eval_mask_ratio, cuda_graphs
+        require(0 <= scan_strength <= 2, "scan_strength", scan_strength, "between 0 and 2")
+        self.eval_mask_ratio, self.scan_strength, self.cuda_graphs = eval_mask_ratio, scan_strength, cuda_graphs
 
         chosen = {key: value for key, value in options.items() if key in _BUILT_IN_OPTIONS}
         has_built_in = objectives is None or any(key.endswith("_weight") for key in chosen)
@@ -135,7 +138,7 @@ class Pretrainer(PointModel):
 
     def compute_losses(self, points: Tensor, num_hidden: int) -> dict[str, Tensor]:
         """Compute the total "loss", and each objective's outputs as "name/output". It never waits for the device."""
-        step = Step(self.encoder, points, num_hidden, self.masking)
+        step = Step(self.encoder, points, num_hidden, self.masking, self.scan_strength)
         results: dict[str, Tensor] = {}
         for objective in self.objectives.values():
             objective.prepare(step)
@@ -238,7 +241,7 @@ class Pretrainer(PointModel):
         """
         require(0 <= mask_ratio <= 1, "mask_ratio", mask_ratio, "between 0 and 1")
         results = []
-        with self.evaluating():
+        with self.evaluating(self.preprocessing_for(up).pose):
             for points, frames in self.make_batches(inputs, up, batch_size):
                 visible, hidden, predicted = self._mask_and_decode(points, mask_ratio, [seed] * len(points))
                 distances = patch_chamfer(predicted, hidden).tolist()

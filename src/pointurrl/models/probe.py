@@ -1,8 +1,20 @@
-"""The linear probe: how well a linear classifier separates frozen features."""
+"""How well frozen features tell classes apart: by a linear classifier, and by the nearest neighbours."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+def knn_accuracy(
+    train_features: Tensor, train_labels: Tensor, test_features: Tensor, test_labels: Tensor, neighbors: int = 20
+) -> float:
+    """Compute the test accuracy of a vote among the training features of the highest cosine, weighted as in DINO."""
+    train, predictions = F.normalize(train_features.float()), []
+    for rows in F.normalize(test_features.float()).split(1024):
+        cosines, nearest = (rows @ train.T).topk(min(neighbors, len(train)))
+        votes = cosines.new_zeros(len(rows), int(train_labels.max()) + 1)
+        predictions.append(votes.scatter_add_(1, train_labels[nearest], (cosines / 0.07).exp()).argmax(dim=1))
+    return (torch.cat(predictions) == test_labels).double().mean().item()
 
 
 def probe_accuracy(

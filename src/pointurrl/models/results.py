@@ -22,6 +22,15 @@ class Score(NamedTuple):
 PERCENT, CHAMFER = Score("max", "%", 100), Score("min", "x 1000", 1000)
 
 
+class Answers(NamedTuple):
+    """What is true of some objects, and what a model says of them."""
+
+    truth: np.ndarray
+    """(n,)"""
+    outputs: np.ndarray
+    """(n, C), such as the classes' probabilities"""
+
+
 class Example(NamedTuple):
     """A test cloud for a report's pictures."""
 
@@ -39,7 +48,7 @@ class Plot(NamedTuple):
     """Of its PNG file, if it is a figure"""
     heading: str
     draw: str | Callable[..., Any]
-    """A function that gives a Matplotlib figure or a `Gallery`, or the name of one in `pointurrl.plots`"""
+    """A function that gives a Matplotlib figure, a `Gallery` or `Thumbnails`, or its name in `pointurrl.plots`"""
     arguments: Sequence[Any] = ()
 
 

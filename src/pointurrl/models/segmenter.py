@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pointurrl.models.base import Batch, EncoderLike, as_encoder
 from pointurrl.models.inputs import NormalizedCloud
 from pointurrl.models.results import Example, Plot
 from pointurrl.models.supervised import SupervisedModel
 from pointurrl.nn import SegmentationHead
+from pointurrl.transforms.traced import Prepared
 
 # Points that the head labels at once. They bound its memory, and on a CPU keep its layers in the cache.
 _CPU_POINTS, _GPU_POINTS = 2**13, 2**17
@@ -40,11 +41,15 @@ class Segmenter(SupervisedModel):
         encoder = as_encoder(encoder)
         lr = min(2e-3, round(2e-4 * max(1, 384 / encoder.width) ** 2, 6)) if lr is None else lr
         super().__init__(encoder, num_classes, lr=lr, **options)
-        self.head = SegmentationHead(
+        self.head = self.build_head(context_width)
+
+    def build_head(self, context_width: int) -> nn.Module:
+        encoder = self.encoder
+        return SegmentationHead(
             encoder.num_levels * encoder.width,
             3 + encoder.num_features,
             context_width,
-            num_classes,
+            self.num_classes,
             encoder.embedder_width,
             self.dropout,
         )
@@ -64,10 +69,16 @@ class Segmenter(SupervisedModel):
         )
         return [Plot("segmentation", "Segmentation", "segmentations_3d", arguments), *super().list_plots(examples)]
 
+    def compute_raw_outputs(self, prepared: Prepared, *others: Tensor) -> dict[str, Tensor]:
+        return {"logits": self._compute_logits(prepared.points, *self._encode(prepared.sample), *others)}
+
     def _encode(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Give the centres (B, G, 3) and their tokens (B, G, num_levels * D)."""
         patches = self.encoder.patchify(points, random_start=self.training)
         return patches.centers, self.encoder.encode_levels(patches)
+
+    def _compute_logits(self, points: Tensor, centers: Tensor, tokens: Tensor, context: Tensor | None = None) -> Tensor:
+        return self.head(points, centers, tokens, context, self.encoder.hide_unknown_axes(points))
 
     def _label(
         self, points: Tensor, queries: Tensor, context: Tensor | None = None, allowed: Tensor | None = None
@@ -75,7 +86,7 @@ class Segmenter(SupervisedModel):
         """Label the `queries` (B, Q) of the clouds whose samples are `points`, among the `allowed` (B, classes)."""
         encoded, labels = self._encode(points), []
         for some in queries.split(max(1, (_CPU_POINTS if queries.is_cpu else _GPU_POINTS) // len(queries)), dim=1):
-            logits = self.head(some, *encoded, context)
+            logits = self._compute_logits(some, *encoded, context)
             labels.append(
                 (logits if allowed is None else logits.masked_fill(~allowed[:, None], -torch.inf)).argmax(dim=2)
             )

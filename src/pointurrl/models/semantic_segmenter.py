@@ -53,7 +53,7 @@ class SemanticSegmenter(Segmenter):
         require(balance >= 0, "balance", balance, "at least 0")
         counts = torch.ones(num_classes) if class_counts is None else torch.tensor(class_counts, dtype=torch.float32)
         require(len(counts) == num_classes, "class_counts", class_counts, f"{num_classes} numbers")
-        self.rounds = rounds
+        self.rounds, self.balance, self.class_counts = rounds, balance, class_counts or [1] * num_classes
         self.register_buffer(
             "class_weights", torch.where(counts > 0, counts.max() / counts, 1) ** balance, persistent=False
         )
@@ -64,10 +64,14 @@ class SemanticSegmenter(Segmenter):
 
     def forward(self, points: Tensor) -> Tensor:
         """Turn preprocessed blocks or objects (B, N, 3 + features) into logits (B, N, classes)."""
-        return self.head(points, *self._encode(points))
+        return self._compute_logits(points, *self._encode(points))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        logits, truth = self(batch["points"]).float().flatten(0, 1), batch["point_labels"].flatten()
+        return self.compute_loss(self(batch["points"]), batch["point_labels"])
+
+    def compute_loss(self, logits: Tensor, truth: Tensor) -> Tensor:
+        """Compute and log the loss of logits (B, N, classes) for labels (B, N)."""
+        logits, truth = logits.float().flatten(0, 1), truth.flatten()
         # Unlabelled points are passed over. PyTorch's own mean is NaN for a batch that has no others.
         losses = F.cross_entropy(
             logits, truth, self.class_weights, ignore_index=-1, reduction="sum", label_smoothing=self.label_smoothing

@@ -46,13 +46,26 @@ class SegmentationHead(nn.Module):
         self.refine, self.refine_norm = nn.Linear(4 * unit, 2 * unit), nn.BatchNorm1d(2 * unit)
         self.to_logits = nn.Linear(2 * unit, num_classes)
 
-    def forward(self, points: Tensor, centers: Tensor, tokens: Tensor, context: Tensor | None = None) -> Tensor:
-        """Give logits (B, N, classes) for points (B, N, channels), from tokens (B, G, token_width) at centres."""
+    def forward(
+        self,
+        points: Tensor,
+        centers: Tensor,
+        tokens: Tensor,
+        context: Tensor | None = None,
+        inputs: Tensor | None = None,
+    ) -> Tensor:
+        """Give logits (B, N, classes) for points (B, N, channels), from tokens (B, G, token_width) at centres.
+
+        Args:
+            inputs: What the layers see of each point, where that is not `points` itself.
+        """
         batch, size, channels = points.shape
         # Interpolation is linear, so `first` runs on the G tokens before it, and not on the N points after it.
         for_points, for_tokens = self.first.weight.split([channels, tokens.shape[2]], dim=1)
         hidden = ops.interpolate(points[..., :3], centers, F.linear(tokens, for_tokens, self.first.bias))
-        hidden = torch.addmm(hidden.flatten(0, 1), points.flatten(0, 1).float(), for_points.T)
+        hidden = torch.addmm(
+            hidden.flatten(0, 1), (points if inputs is None else inputs).flatten(0, 1).float(), for_points.T
+        )
         hidden = self.second_norm(self.second(self.first_norm(hidden).relu_())).relu_()
 
         # What a cloud's points share goes through `fuse` once.

@@ -6,6 +6,7 @@ from pointurrl.objectives.contrast import MomentumContrast
 from pointurrl.objectives.field import ShapeField
 from pointurrl.objectives.reconstruction import PatchReconstruction
 from pointurrl.objectives.redundancy import Redundancy
+from pointurrl.objectives.scan_contrast import ScanContrast
 from pointurrl.objectives.step import Step
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "PatchReconstruction",
     "Ranks",
     "Redundancy",
+    "ScanContrast",
     "ShapeField",
     "Step",
     "build_objectives",

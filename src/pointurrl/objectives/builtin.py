@@ -8,6 +8,7 @@ from pointurrl.objectives.contrast import MomentumContrast
 from pointurrl.objectives.field import ShapeField
 from pointurrl.objectives.reconstruction import PatchReconstruction
 from pointurrl.objectives.redundancy import Redundancy
+from pointurrl.objectives.scan_contrast import ScanContrast
 
 
 def build_objectives(
@@ -22,6 +23,7 @@ def build_objectives(
     queue_size: int = 16384,
     momentum: float = 0.999,
     temperature: float = 0.07,
+    scan_contrast_weight: float = 0.0,
 ) -> dict[str, Objective]:
     """Build those whose weight is above 0. The defaults are the paper's model D."""
     weights = {
@@ -29,6 +31,7 @@ def build_objectives(
         "contrastive": contrastive_weight,
         "field": field_weight,
         "redundancy": redundancy_weight,
+        "scan_contrast": scan_contrast_weight,
     }
     for name, weight in weights.items():
         require(weight >= 0, f"{name}_weight", weight, "at least 0")
@@ -37,5 +40,6 @@ def build_objectives(
         "contrastive": MomentumContrast(contrastive_weight, projection_width, queue_size, momentum, temperature),
         "field": ShapeField(field_weight),
         "redundancy": Redundancy(redundancy_weight),
+        "scan_contrast": ScanContrast(scan_contrast_weight),
     }
     return {name: objective for name, objective in objectives.items() if objective.weight}

@@ -34,5 +34,6 @@ class ShapeField(Objective):
 
     def forward(self, step: Step) -> Tensor:
         # The constants start the guesses near the targets' own spread and mean.
-        guesses = 0.2 * self.to_nearness(step.pooled).float() + 0.3
-        return F.mse_loss(guesses, self.compute_nearness(step.points[..., :3]))
+        views = torch.stack([step.pooled, step.second_pooled]) if step.scan_strength else step.pooled
+        guesses = 0.2 * self.to_nearness(views).float() + 0.3
+        return F.mse_loss(guesses, self.compute_nearness(step.points[..., :3]).expand_as(guesses))

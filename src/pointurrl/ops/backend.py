@@ -39,7 +39,7 @@ def _imported(name: str) -> ModuleType | ImportError:
 def backend(device: torch.device) -> ModuleType:
     """Choose the module that holds `farthest_indices`, `nearest_indices` and `mutual_nearest` for this device."""
     if torch.compiler.is_exporting():
-        return builtin
+        return import_module("pointurrl.ops.traced")
     choice = os.environ.get("POINTURRL_OPS") or "auto"
     require_choice("POINTURRL_OPS", choice, ("auto", *_MODULES))
     if choice in ("auto", "pytorch3d") and _must_be_recordable.get():

@@ -24,13 +24,28 @@ def curves(history: Mapping[str, Mapping[int, float]]) -> Figure:
 
 def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
     """Draw counts (true class, predicted class), coloured by their share of the true class."""
-    side = 4 + 0.13 * len(names)
+    side = 4 + 0.16 * len(names)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.add_subplot(xlabel="predicted", ylabel="true")
-    image = axes.imshow(counts / counts.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1)
+    image = axes.imshow(shares := counts / counts.sum(axis=1, keepdims=True).clip(1), cmap="Blues", vmin=0, vmax=1)
+    for true, predicted in np.argwhere(counts):
+        count, color = counts[true, predicted], "white" if shares[true, predicted] > 0.5 else "black"
+        text = str(count) if count < 10_000 else f"{count / 1000:.0f}k"
+        axes.text(predicted, true, text, ha="center", va="center", color=color, size=np.clip(200 / len(names), 5, 10))
     axes.set_xticks(range(len(names)), names, rotation=90, size="small", parse_math=False)
     axes.set_yticks(range(len(names)), names, size="small", parse_math=False)
     figure.colorbar(image, label="share of the true class", shrink=0.6)
+    return figure
+
+
+def agreement(truth: np.ndarray, predicted: np.ndarray, name: str) -> Figure:
+    """Draw predicted against true numbers (n,)."""
+    figure = Figure(figsize=(6, 6), layout="constrained")
+    axes = figure.add_subplot(xlabel="true", ylabel="predicted")
+    axes.axline((truth[0], truth[0]), slope=1, color="grey", linewidth=1)
+    axes.scatter(truth, predicted, s=14)
+    axes.set_title(name, parse_math=False)
+    axes.grid(alpha=0.3)
     return figure
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Rows: right, up and towards the viewer, who looks from 40 degrees to the side and 25 above.
 _YAW, _PITCH = np.radians([40, 25])
 _RIGHT, _LEVEL = np.array([np.cos(_YAW), 0, -np.sin(_YAW)]), np.array([np.sin(_YAW), 0, np.cos(_YAW)])
-_VIEW = np.stack(
+VIEW = np.stack(
     [
         _RIGHT,
         np.cos(_PITCH) * np.eye(3)[1] - np.sin(_PITCH) * _LEVEL,
@@ -37,7 +37,7 @@ def reconstructions(results: "Sequence[Reconstruction]", names: Sequence[str]) -
             (result.points, result.is_predicted[:, None]),
         )
         for axes, (points, is_predicted) in zip(column, views, strict=True):
-            seen = (points - center) @ _VIEW.T / reach
+            seen = (points - center) @ VIEW.T / reach
             # Paler with distance, and drawn from the back.
             colors = 1 - (1 - np.where(is_predicted, PREDICTED, GIVEN) / 255) * (0.75 + 0.35 * seen[:, 2:]).clip(0.3, 1)
             order = seen[:, 2].argsort()

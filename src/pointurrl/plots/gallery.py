@@ -86,6 +86,24 @@ def clouds_3d(clouds: Sequence[np.ndarray], names: Sequence[object] | None = Non
     return Gallery(_titled([{"": View(np.asarray(cloud))} for cloud in clouds], names), up=up)
 
 
+def point_features_3d(
+    clouds: Sequence[np.ndarray],
+    features: Sequence[np.ndarray],
+    names: Sequence[object] | None = None,
+    up: UpAxis = "y",
+) -> Gallery:
+    """Colour clouds (N, 3) by three principal components of their `embed_points` (N, D), the same for all."""
+    from sklearn.decomposition import PCA
+
+    finite = [rows[np.isfinite(rows[:, 0])] for rows in features]
+    sample = np.concatenate([rows[:: 1 + len(rows) // 2000] for rows in finite])
+    pca = PCA(3, whiten=True, random_state=0).fit(sample)
+    colors = ((128 + 60 * pca.transform(np.nan_to_num(rows))).clip(0, 255) for rows in features)
+    return Gallery(
+        _titled([{"": View(np.asarray(xyz), some)} for xyz, some in zip(clouds, colors, strict=True)], names), up=up
+    )
+
+
 def reconstructions_3d(
     results: "Sequence[Reconstruction]", names: Sequence[object] | None = None, up: UpAxis = "y"
 ) -> Gallery:

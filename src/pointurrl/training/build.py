@@ -10,8 +10,16 @@ import torch
 from lightning.pytorch import Callback
 
 from pointurrl import ops
-from pointurrl.checkpoints.loading import BUNDLED, build_stored_model, import_modules, make_portable, read_checkpoint
+from pointurrl.checkpoints.loading import (
+    BUNDLED,
+    build_stored_model,
+    import_modules,
+    load_encoder,
+    make_portable,
+    read_checkpoint,
+)
 from pointurrl.data import FewShotDataModule, PointDataModule
+from pointurrl.data.objects import Objects
 from pointurrl.errors import InputError, require
 from pointurrl.models import PointModel
 from pointurrl.nn import Encoder, Masking
@@ -19,8 +27,10 @@ from pointurrl.objectives import Objective
 from pointurrl.rebuilding import TARGET, describe, name_class, takes_argument
 from pointurrl.training import cluster
 from pointurrl.training.callbacks.probe import LinearProbe
+from pointurrl.training.callbacks.robustness import Robustness
 from pointurrl.training.callbacks.voting import Voting
 from pointurrl.training.loggers import check_logger_settings
+from pointurrl.training.poses import choose_pose
 from pointurrl.training.run_folder import RunFolder
 from pointurrl.training.settings import Section, Settings, change
 from pointurrl.training.settings.arguments import (
@@ -35,8 +45,8 @@ from pointurrl.training.settings.effects import check_training_effects
 from pointurrl.training.trainer import check_limits, check_trainer_settings, choose_hardware, count_devices
 from pointurrl.transforms import Augmentation
 
-# The encoder's settings that no weight depends on, and that a run may change in a pretrained one.
-_ADJUSTABLE = ("num_patches", "drop_path")
+# The encoder's settings that a run may change in a pretrained one.
+_ADJUSTABLE = ("num_patches", "drop_path", "mixes_poses", "detail_weight")
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,13 @@ def build_job(settings: Settings) -> Job:
 
     torch.manual_seed(settings["seed"])
     data = build_data(settings, task, resumed, stored.get("split"), pretrained)
-    encoder = _build_encoder(settings["encoder"], data, pretrained)  # Its errors come before the data's long loading.
+    # The encoder's errors come before the data's long loading.
+    encoder = _build_encoder(settings["encoder"], data, pretrained, typed)
+    data.prepare_for(encoder.is_invariant)
+    _check_encoder(data, encoder, is_new=not (stored or (pretrained and pretrained.preprocessing.up_axis == "any")))
+    if data.chooses_pose:
+        settings["data"], data = _settle_pose(settings, task, data, encoder if pretrained else None, pretrained)
+    task.check_data(data.describe())
     data.setup()
     if stored and not settings["allow_changed_data"]:
         _check_same_data(stored, data, folder)
@@ -121,7 +137,11 @@ def _load_pretrained(settings: Settings) -> tuple[str | None, PointModel | None,
     if not source:
         return None, None, {}
     try:
-        checkpoint = read_checkpoint(name := BUNDLED if source == "auto" else source)
+        # Before there were two, a run recorded its start as "default".
+        is_first = (source == "auto" and not find_target("encoder", asked, Encoder).is_invariant) or (
+            source == "default" and settings["resume"]
+        )
+        checkpoint = read_checkpoint(name := BUNDLED[-1] if is_first else BUNDLED[0] if source == "auto" else source)
         theirs = checkpoint["pointurrl"]["encoder"]
         misfits = [
             key for key, value in asked.items() if key not in (*_ADJUSTABLE, "init") and theirs.get(key) != value
@@ -137,18 +157,58 @@ def _load_pretrained(settings: Settings) -> tuple[str | None, PointModel | None,
 def _inherit_data_settings(section: Section, pretrained: dict[str, Any]) -> Section:
     """Fill in what the user said about their files when they trained the `pretrained` model, and has not said again."""
     met = pretrained.get("pointurrl", {}).get("trained_on", {})
-    if "up_axis" not in section or all(key.startswith("S3DIS/") for key in met):
+    if "columns" not in section or all(key.startswith("S3DIS/") for key in met):
         return section
     earlier = pretrained["pointurrl"]["preprocessing"]
     root = pretrained.get("config", {}).get("data", {}).get("root")
     is_same_folder = root is not None and _make_absolute(section["root"]) == root
     inherited = {
-        key: earlier.get(key) for key in ("columns", "block_size") if is_same_folder and section.get(key) is None
+        key: earlier.get(key)
+        for key in {"columns", "block_size"} & set(section)
+        if is_same_folder and section[key] is None
     }
-    is_scene = (section | inherited).get("block_size") is not None
-    if section["up_axis"] is None and is_scene == (earlier["block_size"] is not None):
+    if section.get("voxel_size", 0) is None and is_same_folder:
+        inherited["voxel_size"] = earlier.get("voxel_size")
+    is_scene = (section | inherited).get("block_size") is not None or "voxel_size" in section
+    is_known = earlier["up_axis"] != "any" or not earlier.get("invariant")  # Otherwise this run's labels may tell more.
+    if section["up_axis"] in ("auto", None) and is_known and is_scene == (earlier["block_size"] is not None):
         inherited["up_axis"] = earlier["up_axis"]
+        inherited |= {"aligned": earlier.get("aligned")} if section.get("aligned") is None else {}
     return section | inherited
+
+
+def _check_encoder(data: PointDataModule, encoder: Encoder, is_new: bool) -> None:
+    if encoder.sees_whole_scenes != (data.preprocessing.voxel_size is not None):
+        remedy = (
+            "data=lidar, or another encoder"
+            if encoder.sees_whole_scenes
+            else "encoder=scene, and no pretrained= of another kind"
+        )
+        raise InputError(f"A {type(encoder).__name__} does not fit this data. Choose {remedy}.")
+    if is_new and data.preprocessing.up_axis == "any" and not encoder.is_invariant:
+        raise InputError(
+            f"data.up_axis=any needs a rotation-invariant encoder, which a {type(encoder).__name__} is not. "
+            "Choose encoder=invariant, or teach this one every pose with data.augmentation=tumble."
+        )
+
+
+def _settle_pose(
+    settings: Settings,
+    task: type[PointModel],
+    data: PointDataModule,
+    encoder: Encoder | None,
+    pretrained: PointModel | None,
+) -> tuple[Section, PointDataModule]:
+    """Resolve data.up_axis=auto with a trained `encoder`, or the bundled one. Give the section and the data for it."""
+    up, aligned = ("any", False) if task.takes_any_pose else ("y", False)
+    if task.labels != "auto":
+        data.setup()
+        up, aligned = choose_pose(data, encoder or load_encoder("default").encoder)
+    section = settings["data"] | {"up_axis": up, "aligned": aligned}
+    if up != "any":
+        data = build_data(change(settings, data=section), task, pretrained=pretrained)
+        data.prepare_for(is_invariant=True)
+    return section, data
 
 
 def build_data(
@@ -173,6 +233,7 @@ def build_data(
     vars(data).update({key: value for key, value in supplied.items() if not takes_argument(type(data), key)})
     if trained is not None:
         data.continue_from(trained.preprocessing_for(None), trained.class_names, split)
+        data.prepare_for(trained.encoder.is_invariant)
     if episode := settings.get("fewshot"):
         arguments = {key: value for key, value in episode.items() if key != "folds"}
         data = construct("fewshot", arguments, FewShotDataModule, source=data)
@@ -182,7 +243,9 @@ def build_data(
     return data
 
 
-def _build_encoder(section: Section, data: PointDataModule, pretrained: PointModel | None) -> Encoder:
+def _build_encoder(
+    section: Section, data: PointDataModule, pretrained: PointModel | None, typed: Mapping[str, Any]
+) -> Encoder:
     features = data.features
     arguments = {key: value for key, value in section.items() if key != "num_features"}
     encoder = construct("encoder", arguments, Encoder, num_features=features.count)
@@ -192,8 +255,11 @@ def _build_encoder(section: Section, data: PointDataModule, pretrained: PointMod
         return encoder
     if (theirs := tuple(pretrained.preprocessing_for(None).features.names)) != features.names[: len(theirs)]:
         raise InputError(f"pretrained: The encoder takes the features {list(theirs)}. Begin data.features with those.")
-    adjusted = {key: section[key] for key in _ADJUSTABLE if key in section}
-    return pretrained.encoder.copy_with(**adjusted, num_features=features.count)
+    is_alike = (
+        encoder.is_invariant == pretrained.encoder.is_invariant
+    )  # Otherwise the experiment's values are for another.
+    adjusted = {key: section[key] for key in _ADJUSTABLE if key in section and (is_alike or f"encoder.{key}" in typed)}
+    return pretrained.encoder.copy_with(**{"mixes_poses": False} | adjusted, num_features=features.count)
 
 
 def _build_objectives(sections: dict[str, Section]) -> dict[str, Objective]:
@@ -229,6 +295,8 @@ def build_scoring_callbacks(settings: Mapping[str, Any], model: PointModel) -> l
     require(are_ratios, "mask_ratios", ratios, "shares that hide at least one patch, such as [0.4,0.9]")
     require(not ratios or "mask_ratios" in model.reads, "mask_ratios", ratios, "[] except in pretraining")
     callbacks: list[Callback] = [construct("probe", settings["probe"], LinearProbe)] if "probe" in model.reads else []
+    check_type("robustness", settings["robustness"], bool)
+    callbacks += [Robustness()] if settings["robustness"] else []
     return callbacks + ([Voting(votes, settings["seed"])] if votes else [])
 
 
@@ -250,7 +318,7 @@ def _check_same_data(stored: dict[str, Any], data: PointDataModule, folder: RunF
 
 def _check_together(settings: Settings, model: PointModel, data: PointDataModule) -> None:
     """Refuse settings that are wrong only in combination."""
-    trainer, points, needed = settings["trainer"], model.preprocessing.num_points, model.encoder.min_points
+    trainer, points, needed = settings["trainer"], model.preprocessing.num_points, model.encoder.enough_points
     require(points >= needed, "data.num_points", points, f"at least {needed}, to cut the encoder's patches")
     if len(data.splits["train"]) == 0:
         raise InputError(f"None of the split's training files is in {data.root}. Check data.root and data.split.")
@@ -260,6 +328,8 @@ def _check_together(settings: Settings, model: PointModel, data: PointDataModule
         data.batch_size >= least, "data.batch_size", data.batch_size, f"at least {least} for a {type(model).__name__}"
     )
     model.check_trainer(choose_hardware(trainer)["precision"], count_devices(trainer))
+    has_objects = isinstance(data.splits["test"], Objects)
+    require(has_objects or not settings["robustness"], "robustness", True, "false for scenes")
     if settings["select"] == "best":
         require(bool(model.scores), "select", "best", "last for a model without a score of its own")
         validates = trainer["limit_val_batches"] and trainer["check_val_every_n_epoch"] <= trainer["max_epochs"]
@@ -276,9 +346,10 @@ def _settle(settings: Settings, model: PointModel) -> Settings:
     arguments = describe(model.arguments)  # It also refuses one that cannot be stored, long before the first save.
     sections = {
         name: values[name]
-        | {key: _make_absolute(values[name][key]) for key in ("root", "split") if key in values[name]}
+        | {key: _make_absolute(values[name][key]) for key in ("root", "split", "table") if key in values[name]}
         for name in {"data", "finetune_data"} & set(values)
     }
+    sections["data"] |= {"voxel_size": model.preprocessing.voxel_size} if "voxel_size" in settings["data"] else {}
     sections["model"] = {key: arguments.get(key, value) for key, value in settings["model"].items()}
     return change(settings, encoder=describe(model.encoder), **sections)
 

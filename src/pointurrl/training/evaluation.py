@@ -15,11 +15,14 @@ from pointurrl.checkpoints.loading import (
     name_encoder_argument,
     read_checkpoint,
 )
-from pointurrl.errors import InputError
+from pointurrl.data.objects import Objects
+from pointurrl.errors import InputError, require
 from pointurrl.io import PassedOver
+from pointurrl.io.features import SIZE
 from pointurrl.models import PointModel
 from pointurrl.rebuilding import TARGET, describe, find_class
 from pointurrl.training.build import build_data, build_scoring_callbacks
+from pointurrl.training.held_out import HeldOut
 from pointurrl.training.report import Run, record_environment, write_results
 from pointurrl.training.run import score
 from pointurrl.training.run_folder import RunFolder
@@ -29,7 +32,7 @@ from pointurrl.training.settings.composing import apply_overrides, compose_setti
 from pointurrl.training.settings.effects import check_scoring_effects
 from pointurrl.training.trainer import check_limits, check_trainer_settings, quiet_lightning
 
-_SCORING_KEYS = ("seed", "votes", "mask_ratios", "probe", "data", "fewshot")
+_SCORING_KEYS = ("seed", "votes", "mask_ratios", "robustness", "probe", "data", "fewshot")
 
 
 def evaluate(checkpoint: str | Path, *overrides: str) -> Run:
@@ -71,9 +74,16 @@ def evaluate(checkpoint: str | Path, *overrides: str) -> Run:
         data.setup()
         check_scoring_effects(typed, settings, model, data)
         check_limits(settings["trainer"], data)
+        require(
+            isinstance(data.splits["test"], Objects) or not settings["robustness"],
+            "robustness",
+            True,
+            "false for scenes",
+        )
         model.preprocessing = data.preprocessing  # Rooms are cut into blocks by the model.
         unscored = data.passed_over.files | dict.fromkeys(data.list_unscored_files(), "outside the test split")
-        run = Run(model, score(settings, model, data), path, folder.path, PassedOver(unscored, data.passed_over.points))
+        scores, passed_over = score(settings, model, data), PassedOver(unscored, data.passed_over.points)
+        run = Run(model, scores, path, folder.path, passed_over, HeldOut.collect(model, data))
         with folder.claim(settings):
             record_environment(folder, data, "32-true")
             write_results(run, settings, data)
@@ -96,18 +106,23 @@ def _find_usual_settings(stored: dict[str, Any], model: PointModel, groups: Sequ
                 find_class(name, object)
             except InputError as error:
                 raise InputError(f"{path} {error}") from error
-        if "up_axis" in source["data"]:  # A folder's keys that came after format 2.
-            source["data"] = {"columns": None, "ignore_labels": None} | source["data"]
+        if "skip_unreadable" in source["data"]:  # A folder's keys that came after format 2.
+            source["data"] = dict.fromkeys(("columns", "ignore_labels", "table", "target", "group")) | source["data"]
     elif not (chosen or benchmark):
         raise InputError(f"{path} does not know its data. Choose some, as in: data=folder data.root=DIR")
     elif "fewshot" in source:
         raise InputError("A few-shot checkpoint knows its own episode. Leave experiment= out.")
     else:
         steps = model.preprocessing_for(None)
-        trained_with = describe(asdict(steps) | {"features": steps.features.names})
+        trained_with = describe(asdict(steps) | {"features": [name for name in steps.features.names if name != SIZE]})
+        trained_with["size"] = SIZE in steps.features.names
+        if "skip_unreadable" not in source["data"] and not (steps.invariant and steps.up_axis == "any"):
+            del trained_with["up_axis"]  # A benchmark knows its own.
         if own.get("data", {}).get(TARGET) == source["data"][TARGET]:
             # The default test rooms may be ones that this model was trained on.
-            trained_with |= {key: own["data"].get(key) for key in ("test", "val", "label_field", "ignore_labels")}
+            trained_with |= {
+                key: own["data"].get(key) for key in ("test", "val", "label_field", "ignore_labels", "label_map")
+            }
         source["data"] |= {
             key: value for key, value in trained_with.items() if key in source["data"] and value is not None
         }

@@ -18,6 +18,8 @@ from pointurrl.io import PassedOver, write_bytes, write_csv, write_text
 from pointurrl.models import Example, Plot, PointModel
 from pointurrl.models.inputs import NormalizedCloud
 from pointurrl.ops.devices import has_usable_gpu
+from pointurrl.training import find_intervals
+from pointurrl.training.held_out import HeldOut
 from pointurrl.training.loggers import WeightsAndBiases
 from pointurrl.training.run_folder import RunFolder, read_history, read_json, write_json
 
@@ -33,6 +35,8 @@ class Run:
     checkpoint: Path
     folder: Path
     passed_over: PassedOver = field(default_factory=PassedOver)
+    held_out: HeldOut | None = field(default=None, repr=False)
+    """The answers for the test objects, where the task keeps them"""
 
 
 def record_environment(folder: RunFolder, data: PointDataModule, precision: str) -> None:
@@ -69,17 +73,39 @@ def write_results(
         listed += model.list_plots(_pick_examples(data)) + _list_map(model, data)
         for name, rows in model.list_tables().items():
             write_csv(run.folder / f"{name}.csv", rows)
-    pictures, galleries = {}, {}
+    if (held_out := run.held_out) is not None:
+        run.metrics.update(held_out.estimate_intervals(model))
+        listed += model.plot_answers(held_out.answers, held_out.names, held_out.clouds)
+        write_csv(run.folder / "test_predictions.csv", held_out.tabulate(model))
+    if data is not None and data.unlabelled:
+        header, rows = model.predict_table((_wrap(points, data) for points in data.unlabelled.values()), 32)
+        named = ([name, *row] for name, row in zip(data.unlabelled, rows, strict=True))
+        write_csv(folder.predictions, [["path", *header], *named])
+    pictures, galleries, sheets = {}, {}, {}
     for plot in listed:
         drawn = (getattr(plots, plot.draw) if isinstance(plot.draw, str) else plot.draw)(*plot.arguments)
         if isinstance(drawn, plots.Gallery):
             galleries[plot.name, plot.heading] = drawn
+        elif isinstance(drawn, plots.Thumbnails):
+            sheets[plot.heading] = drawn
         else:
             pictures[plot.name, plot.heading] = plots.png(drawn)
             write_bytes(run.folder / f"{plot.name}.png", pictures[plot.name, plot.heading])
     flat = {heading: picture for (name, heading), picture in pictures.items() if (name, heading) not in galleries}
     turning = {heading: gallery for (_, heading), gallery in galleries.items()}
-    write_text(folder.report, plots.report(run.folder.name, settings, run.metrics, flat, turning, str(run.passed_over)))
+    write_text(
+        folder.report,
+        plots.report(
+            run.folder.name,
+            settings,
+            run.metrics,
+            flat,
+            turning,
+            str(run.passed_over),
+            sheets,
+            find_intervals(run.metrics),
+        ),
+    )
     for logger in loggers:
         if isinstance(logger, WeightsAndBiases):
             files = {name: run.folder / f"{name}.png" for name, _ in pictures if name != "curves"}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.multiprocessing import ProcessRaisedException
 
 from pointurrl.checkpoints import build_stored_model, read_checkpoint
 from pointurrl.data import PointDataModule
+from pointurrl.data.base import Batch, Split
 from pointurrl.errors import InputError
 from pointurrl.models import PointModel
 from pointurrl.training import cluster
@@ -19,6 +21,7 @@ from pointurrl.training.build import Job, build_job, build_scoring_callbacks
 from pointurrl.training.callbacks.allocator import reusing_memory
 from pointurrl.training.callbacks.saving import AtomicCheckpointIO, SaveBest, SaveLast
 from pointurrl.training.callbacks.steps import CompileBlocks, LogPace, SeedEachStep
+from pointurrl.training.held_out import HeldOut
 from pointurrl.training.loggers import log_scores, open_loggers
 from pointurrl.training.report import Run, record_environment, write_results
 from pointurrl.training.run_folder import RunFolder, read_history
@@ -54,13 +57,13 @@ def run_training(settings: Settings, next_stage: Callable[[Job, Run], dict[str, 
         if not checkpoint.exists():
             raise InputError(f"Training ended before {checkpoint.name} was due. Raise trainer.max_steps or max_time.")
         stored = read_checkpoint(checkpoint)
-        model = build_stored_model(stored, checkpoint)
+        model = calibrate(stored, checkpoint, data)
         scores = score(settings, model, data)
         log_scores(loggers, scores, step=max(folder.read_log(), default=-1) + 1)
         metrics = _read_epoch_values(folder, stored["global_step"]) | scores
         if settings["select"] == "best":
             metrics["val/selected_epoch"] = stored["epoch"]
-        run = Run(model, metrics, checkpoint, folder.path, data.passed_over)
+        run = Run(model, metrics, checkpoint, folder.path, data.passed_over, HeldOut.collect(model, data))
 
         if next_stage is not None:
             run.metrics.update(further := next_stage(job, run))
@@ -89,7 +92,10 @@ def fit(job: Job, loggers: list[Logger]) -> None:
         settings["trainer"], callbacks, [AtomicCheckpointIO()], logger=loggers, enable_checkpointing=True
     )
     model.run_seed = settings["seed"]
-    with _explaining_failures(settings), reusing_memory() if model.has_large_tensors else nullcontext():
+    with (
+        _explaining_failures(settings),
+        reusing_memory() if model.has_large_tensors or model.encoder.has_large_tensors else nullcontext(),
+    ):
         try:
             trainer.fit(
                 model, datamodule=job.data, ckpt_path=job.folder.last if job.steps_done else None, weights_only=True
@@ -100,6 +106,24 @@ def fit(job: Job, loggers: list[Logger]) -> None:
                 rank.join()
     if trainer.world_size > 1 and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()  # Or the scores would wait for the ranks that have left.
+
+
+def calibrate(stored: dict[str, Any], path: Path, data: PointDataModule) -> PointModel:
+    """Build a checkpoint's model and let it calibrate itself. Whatever that changes goes back into the file."""
+    model = build_stored_model(stored, path)
+
+    def load(split: Split) -> Iterator[Batch]:
+        if split in data.splits and (sample := data.splits[split].sample_for_calibration()) is not None:
+            for batch in data.loader(sample):
+                yield data.finish_batch(batch, random=False)
+
+    before, after = dict[str, Any](), dict[str, Any]()
+    model.on_save_checkpoint(before)
+    model.calibrate(load("train"), load("val"))
+    model.on_save_checkpoint(after)
+    if after != before:
+        AtomicCheckpointIO().save_checkpoint(stored | {"pointurrl": after["pointurrl"]}, path)
+    return model
 
 
 def score(settings: Mapping[str, Any], model: PointModel, data: PointDataModule) -> dict[str, float]:

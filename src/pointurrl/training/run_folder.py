@@ -27,7 +27,7 @@ class RunFolder:
         self.metrics, self.units, self.report = path / "metrics.json", path / ".units.json", path / "report.html"
         # Windows lets nobody replace a file that a spreadsheet has open. Until it is closed, the log is in the second.
         self.log, self.spare_log = path / "log.csv", path / "log.latest.csv"
-        self.failure = path / "error.txt"
+        self.failure, self.predictions = path / "error.txt", path / "predictions.csv"
 
     @classmethod
     def list_in(cls, sweep: str | Path) -> list["RunFolder"]:

@@ -6,7 +6,17 @@ from pointurrl.lazy import export_lazily
 
 # Pictures need frames and axes, but no torch.
 _MODULES = {
-    "augmentation": ("Augmentation", "Crop", "Jitter", "PointDropout", "Rotate", "RotateAboutUp", "Stretch"),
+    "augmentation": (
+        "Augmentation",
+        "Crop",
+        "Jitter",
+        "PointDropout",
+        "Rotate",
+        "RotateAboutUp",
+        "Scan",
+        "Slope",
+        "Stretch",
+    ),
     "description": ("DataDescription",),
     "frame": ("Frame",),
     "pose": ("UpAxis",),
@@ -15,7 +25,7 @@ _MODULES = {
 __getattr__ = export_lazily(__name__, _MODULES)
 __all__ = [
     "Augmentation", "Crop", "DataDescription", "Frame", "Jitter", "PointDropout", "Preprocessing", "Rotate",
-    "RotateAboutUp", "Stretch", "UpAxis",
+    "RotateAboutUp", "Scan", "Slope", "Stretch", "UpAxis",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -26,6 +36,8 @@ if TYPE_CHECKING:
         PointDropout,
         Rotate,
         RotateAboutUp,
+        Scan,
+        Slope,
         Stretch,
     )
     from pointurrl.transforms.description import DataDescription

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pointurrl import ops
 from pointurrl.errors import require, require_choice
+from pointurrl.transforms.scanning import Scanner
 
 Clouds = dict[str, Tensor]
 """A batch's `points` (B, N, 3), y up, with any `normals` (B, N, 3), `features` (B, N, F) and `point_labels`"""
@@ -89,6 +90,26 @@ class Flip(Augmentation):
 
 
 @dataclass
+class Slope(Augmentation):
+    """Puts a scene on a slope of up to `steepest`, and stretches and mirrors its plan. Objects' heights stay."""
+
+    steepest: float = 0.25
+    stretch: float = 0.15
+
+    def __call__(self, clouds: Clouds) -> Clouds:
+        points = clouds["points"]
+        shear = torch.eye(3, device=points.device).repeat(len(points), 1, 1)
+        rise, along, across, side = points.new_empty(4, len(points)).uniform_(-1, 1)
+        shear[:, 0, 1], shear[:, 0, 0] = self.steepest * rise * rise.abs(), 1 + self.stretch * along
+        shear[:, 2, 2] = (1 + self.stretch * across).copysign(side)
+        with torch.autocast(points.device.type, enabled=False):
+            normals = (
+                {"normals": F.normalize(clouds["normals"] @ shear.inverse().mT, dim=2)} if "normals" in clouds else {}
+            )
+            return clouds | normals | {"points": points @ shear}
+
+
+@dataclass
 class Jitter(Augmentation):
     """Adds Gaussian noise of standard deviation `std` to each point, as a scanner does."""
 
@@ -130,17 +151,30 @@ class Crop(PointDropout):
         return (points * torch.randn_like(points[:, :1])).sum(dim=2)
 
 
+class Scan(Scanner, Augmentation):
+    """Makes a cloud look scanned: see `Scanner`. Clutter gets no label."""
+
+    def __call__(self, clouds: Clouds) -> Clouds:
+        points, rows, is_clutter = self.scan(clouds["points"])
+        scanned = {key: ops.gather(values, rows) for key, values in clouds.items() if key != "points"}
+        if "point_labels" in scanned:
+            scanned["point_labels"] = scanned["point_labels"].masked_fill(is_clutter, -1)
+        return scanned | {"points": points}
+
+
 NAMED: Mapping[str, Sequence[Augmentation]] = {
     "none": (),
     "stretch": (Stretch(),),
     "scale": (Stretch(0.8, 1.25, 0.1, keep_proportions=True),),  # Point-MAE's for segmentation.
     "turn": (RotateAboutUp(), Stretch()),
     "tumble": (Stretch(), Rotate()),
+    "survey": (RotateAboutUp(), Slope(), RotateAboutUp()),
     "rotate_about_up": (RotateAboutUp(),),
     "rotate": (Rotate(),),
     "jitter": (Jitter(),),
     "dropout": (PointDropout(),),
     "crop": (Crop(),),
+    "scan": (Scan(),),
 }
 Augmentations = str | Augmentation | Sequence[Any]
 """One of `NAMED`, an `Augmentation`, or a list of those"""

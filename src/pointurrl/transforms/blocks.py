@@ -27,6 +27,12 @@ def cut_block(room: np.ndarray, rows: np.ndarray, center: np.ndarray) -> np.ndar
     return block.astype(np.float32, copy=False)
 
 
+def find_column(room: np.ndarray, center: np.ndarray, size: float) -> np.ndarray:
+    """Find the rows within a column round `center` (x, z)."""
+    strip = _span(room[:, 0], center[0], size)
+    return strip.start + np.flatnonzero(np.abs(room[strip, 2] - center[1]) <= size / 2)
+
+
 def sample_block(
     room: np.ndarray, size: float, num_points: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -36,8 +42,7 @@ def sample_block(
     """
     for _ in range(_MAX_DRAWS):
         center = room[rng.integers(len(room)), [0, 2]]
-        strip = _span(room[:, 0], center[0], size)
-        members = strip.start + np.flatnonzero(np.abs(room[strip, 2] - center[1]) <= size / 2)
+        members = find_column(room, center, size)
         if len(members) > num_points / 2:
             break
     return np.resize(rng.choice(members, min(num_points, len(members)), replace=False), num_points), center

@@ -24,3 +24,6 @@ class DataDescription:
     """Of the columns of a batch's `targets`"""
     trained_on: Mapping[str, bool] = field(default_factory=dict)
     """Digests of the training and validation files or rooms, each with whether its labels are trained on"""
+    target_means: Sequence[float] = ()
+    target_spreads: Sequence[float] = ()
+    """The training targets' means and standard deviations"""

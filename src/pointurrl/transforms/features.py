@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointurrl.errors import InputError
-from pointurrl.io.features import COLOR, NORMALS, count_channels
+from pointurrl.io.features import COLOR, NORMALS, SIZE, count_channels
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Features:
         """Give the column of a cloud (N, 3 + features) at which a feature begins, or None if there is no such."""
         return 3 + count_channels(self.names[: self.names.index(name)]) if name in self.names else None
 
+    def make_room_for_size(self, cloud: np.ndarray) -> np.ndarray:
+        """Add the column for the object's size to an array (N, columns) that has all the features before it."""
+        return np.pad(cloud, ((0, 0), (0, 1))) if cloud.ndim == 2 and cloud.shape[1] == self.locate(SIZE) else cloud
+
     def check(self, cloud: np.ndarray, name: str) -> None:
         if (
             (at := self.locate(COLOR))
@@ -44,7 +48,7 @@ class Features:
         ):
             raise InputError(f"{name} has colours from {colors.min():g} to {colors.max():g}. Scale them to 0 to 255.")
 
-    def convert(self, cloud: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    def convert(self, cloud: np.ndarray, rotation: np.ndarray, scale: float) -> np.ndarray:
         """Give the features (N, F) of a cloud (N, 3 + F) as the model takes them. Colours may run to 1 or to 255."""
         cloud = cloud.astype(np.float64)
         if at := self.locate(COLOR):
@@ -52,6 +56,8 @@ class Features:
             cloud[:, at : at + 3] = colors / (255 if colors.max() > 1 else 1) - 0.5
         if at := self.locate(NORMALS):
             cloud[:, at : at + 3] = cloud[:, at : at + 3] @ rotation
+        if at := self.locate(SIZE):
+            cloud[:, at] = np.log(scale)
         return self.standardize(cloud)[:, 3:]
 
     def standardize(self, cloud: np.ndarray) -> np.ndarray:
@@ -65,6 +71,8 @@ class Features:
         means, spreads = np.zeros(3 + self.count), np.ones(3 + self.count)
         for name in set(self.names) - {COLOR, NORMALS}:
             values = sample[:, (at := self.locate(name))].astype(np.float64)
+            if name == SIZE and values.std() < 1e-3:
+                raise InputError("data.size: the training objects all have the same size. Leave it out.")
             if values.std() == 0:
                 raise InputError(f"data.features: {name} is {values[0]:g} throughout the training data. Leave it out.")
             means[at], spreads[at] = values.mean(), values.std()

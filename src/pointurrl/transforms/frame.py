@@ -22,7 +22,7 @@ class Frame:
     def to_model(self, cloud: np.ndarray) -> np.ndarray:
         """Map points (N, 3), or (N, 3 + features) with their features."""
         xyz = (cloud[:, :3] - self.center) @ (self.unit_factors[:, None] * self.rotation / self.scale)
-        return xyz if cloud.shape[1] == 3 else np.hstack([xyz, self.features.convert(cloud, self.rotation)])
+        return xyz if cloud.shape[1] == 3 else np.hstack([xyz, self.features.convert(cloud, self.rotation, self.scale)])
 
     def to_input(self, xyz: np.ndarray) -> np.ndarray:
         return xyz @ (self.rotation.T * self.scale / self.unit_factors) + self.center

@@ -27,6 +27,12 @@ def order_by_visibility(points: Tensor, directions: Tensor) -> tuple[Tensor, Ten
     Returns:
         The order, and how many points (B,) the scanner sees.
     """
+    behind = measure_hidden_depth(points, directions)
+    return behind.argsort(dim=1), (behind < 1).sum(dim=1)
+
+
+def measure_hidden_depth(points: Tensor, directions: Tensor) -> Tensor:
+    """Measure how many pixels (B, N) each point lies behind the surface that is seen from `directions` (B, 3)."""
     # Pixels so coarse that nearly each has a point of the front surface, which hides what is behind it.
     side = math.ceil(points.shape[1] ** 0.5 / 2)
     right = F.normalize(torch.linalg.cross(directions, torch.randn_like(directions)), dim=1)
@@ -38,8 +44,7 @@ def order_by_visibility(points: Tensor, directions: Tensor) -> tuple[Tensor, Ten
     front = depth.new_full((len(points), side * side), torch.inf).scatter_reduce_(1, pixels, depth, "amin")
     # A pixel that has none by chance takes its neighbours' depth: a closing, which leaves outlines where they are.
     front = F.max_pool2d(-F.max_pool2d(-front.view(-1, side, side), 2, stride=1, padding=1), 2, stride=1)
-    behind = depth - front.flatten(1).gather(1, pixels)
-    return behind.argsort(dim=1), (behind < 1).sum(dim=1)
+    return depth - front.flatten(1).gather(1, pixels)
 
 
 def sample_partial_view(points: Tensor, least: float, most: float, scan_share: float) -> tuple[Tensor, Tensor]:

@@ -17,10 +17,10 @@ from pointurrl.io.outputs import writing
 from pointurrl.io.results import MARK
 from pointurrl.transforms import UpAxis
 
-FORMAT_VERSION = 2
-"""Of embedding files. Format 1 has no `locations`, `digests`, `folder` or `columns`"""
+FORMAT_VERSION = 3
+"""Of embedding files. 2 has no `aligned` or `size`, and 1 no `locations`, `digests`, `folder` or `columns`"""
 _ROWS = ("embeddings", "outlines", "paths", "locations", "digests")
-_ARRAYS = {MARK, "format_version", *_ROWS, "model", "fingerprint", "up", "folder", "columns"}
+_ARRAYS = {MARK, "format_version", *_ROWS, "model", "fingerprint", "up", "folder", "columns", "aligned", "size"}
 
 
 def locate_file(path: str | Path) -> str:
@@ -33,7 +33,7 @@ class Index:
     embeddings: np.ndarray = field(repr=False)
     """(B, D), float32"""
     outlines: np.ndarray = field(repr=False)
-    """(B, 256, 3), float16: a few points of each file, in the model's frame"""
+    """(B, 1024, 3), float16: some points of each file, in the model's frame. Before format 3 they are 256"""
     paths: Sequence[str] = field(repr=False)
     """As they were given, or absolute where that would not lead to the file from here"""
     locations: Sequence[str] = field(repr=False)
@@ -47,6 +47,9 @@ class Index:
     up: UpAxis
     columns: Columns | None = None
     """The latest that were chosen for tables"""
+    aligned: bool = False
+    size: bool = False
+    """Whether the embeddings end in values for each object's size"""
     failures: Mapping[Path, str] = field(default_factory=dict)
     """Why a file has no embedding. Like the next two, it tells of one call of `embed`, and is not stored"""
     passed_over: PassedOver = field(default_factory=PassedOver)
@@ -74,6 +77,10 @@ class Index:
                 )
             paths = stored["paths"].tolist()
             described: dict[str, Any] = {key: str(stored[key]) for key in ("model", "fingerprint", "up")}
+            if version >= 3:
+                described |= {key: bool(stored[key]) for key in ("aligned", "size")}
+            elif described["model"] == "default":  # There was only one then.
+                described["model"] = "shapes-v1"
             if version == 1:
                 unknown = [""] * len(paths)
                 return cls(stored["embeddings"], stored["outlines"], paths, unknown, unknown, **described)
@@ -87,7 +94,9 @@ class Index:
             )
 
     def write(self, path: Path) -> None:
-        arrays: dict[str, Any] = {key: getattr(self, key) for key in (*_ROWS, "model", "fingerprint", "up")}
+        arrays: dict[str, Any] = {
+            key: getattr(self, key) for key in (*_ROWS, "model", "fingerprint", "up", "aligned", "size")
+        }
         arrays |= {"folder": str(Path(locate_file(path)).parent), "columns": ",".join(map(str, self.columns or ()))}
         with writing(path, overwrite=True) as partial, partial.open("wb") as file:
             np.savez(file, **{MARK: True}, format_version=FORMAT_VERSION, **arrays)

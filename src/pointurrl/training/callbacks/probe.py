@@ -13,11 +13,13 @@ from pointurrl.data.objects import Objects, stratified_split
 from pointurrl.errors import require, require_positive
 from pointurrl.io.progress import show_progress
 from pointurrl.models import PointModel
-from pointurrl.models.probe import probe_accuracy
+from pointurrl.models.probe import knn_accuracy, probe_accuracy
 
 
 class LinearProbe(Callback):
     """Logs `val/probe_accuracy` during training and `test/probe_accuracy` in testing, where the data has labels.
+
+    `knn_accuracy` is logged beside each.
 
     During training it never sees the test split. It scores the validation split or, without one, a fifth of the
     training shapes, whose labels are kept from the probe. The trainer's validation and test limits bound the shapes
@@ -61,10 +63,10 @@ class LinearProbe(Callback):
             for part in (fitted, scored)
         )
         if len(scored) and len(set(fitted.labels)) > 1 and isinstance(model, PointModel):
-            accuracy = probe_accuracy(
-                *_compute_features(model, data, fitted), *_compute_features(model, data, scored), c=self.c
-            )
+            features = *compute_features(model, data, fitted), *compute_features(model, data, scored)
+            accuracy = probe_accuracy(*features, c=self.c)
             model.log(f"{split}/probe_accuracy", accuracy, prog_bar=True, rank_zero_only=True)
+            model.log(f"{split}/knn_accuracy", knn_accuracy(*features), rank_zero_only=True)
 
 
 def _sample(objects: Objects, count: int) -> Objects:
@@ -72,7 +74,7 @@ def _sample(objects: Objects, count: int) -> Objects:
     return objects.subset(np.sort(np.random.default_rng(0).permutation(len(objects))[:count]))
 
 
-def _compute_features(model: PointModel, data: ObjectDataModule, objects: Objects) -> tuple[Tensor, Tensor]:
+def compute_features(model: PointModel, data: ObjectDataModule, objects: Objects) -> tuple[Tensor, Tensor]:
     """Compute what `model.embed` gives for the shapes, (n, 2D), and their labels."""
     features = []
     batches: Iterable[dict[str, Tensor]] = data.loader(objects)

@@ -19,8 +19,10 @@ class Settings(TypedDict):
     allow_changed_data: bool
     compile: bool
     select: Literal["last", "best"]
+    folds: int | None
     votes: int
     mask_ratios: Sequence[float]
+    robustness: bool
     score_untrained: bool
     model: Section
     encoder: Section

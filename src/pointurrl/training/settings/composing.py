@@ -26,7 +26,8 @@ from pointurrl.training.settings import Section
 CONF_FOLDER = Path(str(files("pointurrl.conf")))
 GROUPS = ("objective", *(path.name for path in CONF_FOLDER.iterdir() if path.is_dir()))
 # Their values are taken as typed. Hydra's grammar refuses brackets and accents, and reads 2024 as a number.
-_PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "finetune_data.root")
+_PATH_KEYS = ("output_dir", "pretrained", "resume", "data.root", "data.split", "data.table", "finetune_data.root")
+_NAME_KEYS = ("data.label_field", "data.target", "data.group", "data.fold")
 
 
 def parse(arguments: Iterable[str], sweep: bool = False) -> list[Override]:
@@ -38,7 +39,9 @@ def parse(arguments: Iterable[str], sweep: bool = False) -> list[Override]:
             word, value = add_config_folder(Path(value or next(remaining, ""))), ""
         if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value[0] not in "'\"":
             word = f"{key}=" + ",".join(map(quote, value.split(",") if sweep else [value]))
-        elif not value.isascii() or key == "data.label_field":  # Names in the user's own language.
+        elif key in _NAME_KEYS[1:] and not sweep and value not in ("", "null") and value[0] not in "'\"":
+            word = f"{key}={quote(value)}"
+        elif not value.isascii() or key in _NAME_KEYS:  # Names in the user's own language.
             word = f"{key}=" + re.sub(r"""'[^']*'|"[^"]*"|[^,\[\]]+""", lambda found: _quote_name(found[0]), value)
         try:
             override = OverridesParser.create().parse_overrides([word])[0]

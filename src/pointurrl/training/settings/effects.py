@@ -13,9 +13,9 @@ from pointurrl.training.settings.arguments import find_target
 
 # What scoring a stored model reads.
 _SCORING = re.compile(
-    r"seed|output_dir|votes|mask_ratios|probe\.c|fewshot\.\w+|encoder\.(num_patches|patch_size)"
+    r"seed|output_dir|votes|mask_ratios|robustness|probe\.c|fewshot\.\w+|encoder\.(num_patches|patch_size)"
     r"|model\.(?!lr$|weight_decay|warmup_epochs|optimizer|dropout|label_smoothing|freeze_encoder|patch_share|balance|"
-    r"\w+_weight|max_decoded|queue_size|momentum|temperature|cuda_graphs|\w+_missing|scan_share|class_counts)\w+"
+    r"\w+_weight|max_decoded|queue_size|momentum|temperature|cuda_graphs|\w+_missing|scan_share|scan_strength|class_counts)\w+"
     r"|data\.(?!augmentation|on_device|balance|val_fraction|label_fraction|"
     r"labels_per_class)\w+|trainer\.(accelerator|deterministic|enable_progress_bar|limit_test_batches|profiler|benchmark)"
 )
@@ -37,6 +37,8 @@ def check_training_effects(
         unread["mask"] = f"the constructor of {type(model).__name__} takes neither a mask nor **options"
     if "probe" in model.reads and not data.class_names:
         unread["probe"] = "the probe needs classes, and this data has none"
+    if not model.encoder.is_invariant and typed.get("data.aligned") is False:
+        unread["data.aligned"] = f"a {type(model.encoder).__name__} takes all objects to be aligned"
     encoder = describe(model.encoder)
     for key, value in typed.items():
         section, _, name = key.partition(".")

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -10,12 +11,14 @@ from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
 
 from pointurrl.errors import InputError, require
+from pointurrl.io.surveys import holds_tiles
 from pointurrl.training import cluster
 from pointurrl.training.run_folder import RunFolder
 from pointurrl.training.settings import Section, Settings, change, flatten
 from pointurrl.training.settings.composing import (
     GROUPS,
     apply_overrides,
+    as_text,
     compose_config,
     compose_settings,
     explain_unknown_key,
@@ -28,9 +31,9 @@ from pointurrl.training.settings.composing import (
 
 # What a resumed run may change. The rest is part of the checkpoint's state, which would overrule it or not fit it.
 _RESUMABLE = re.compile(
-    r"resume|output_dir|imports|votes|mask_ratios|save_every_minutes|allow_changed_data|compile|"
+    r"resume|output_dir|imports|votes|mask_ratios|robustness|save_every_minutes|allow_changed_data|compile|"
     r"fewshot\.folds|(logger|probe|callbacks)\..+|"
-    r"model\.cuda_graphs|trainer\.(?!accumulate_grad_batches|limit_train_batches).+|\w*data\.(root|num_workers)"
+    r"model\.cuda_graphs|trainer\.(?!accumulate_grad_batches|limit_train_batches).+|\w*data\.(root|table|num_workers)"
 )
 # What says only where and how a run is made, and not which.
 _AS_GIVEN = ("imports", "save_every_minutes", "allow_changed_data", "compile", "callbacks")
@@ -53,6 +56,8 @@ def load_settings(arguments: Sequence[str]) -> Settings:
             f"Choose an experiment, as in experiment=demo. There are: {', '.join(list_options('experiment'))}."
         )
     settings = resolve(config)
+    if (others := _adapt_to_scenes(experiment, overrides, settings)) is not None:
+        return load_settings(others)
     for section in _SECTIONS:
         require(
             isinstance(settings[section], dict), section, settings[section], f"changed by its keys, as {section}.KEY="
@@ -72,6 +77,36 @@ def load_settings(arguments: Sequence[str]) -> Settings:
         output_dir=settings["output_dir"] or str(name_new_folder(experiment)),
         typed=_find_typed(overrides, settings),
     )
+
+
+def _adapt_to_scenes(experiment: str, overrides: list[Override], settings: Section) -> list[str] | None:
+    """Give other overrides where a folder holds scenes, and the command has left the encoder to us. Else give None."""
+    keys, data = {one.key_or_group for one in overrides}, settings["data"]
+    if (
+        any(key.startswith("encoder") for key in keys)
+        or settings["pretrained"] not in ("auto", None)
+        or not isinstance(data, dict)
+    ):
+        return None
+    if experiment == "pretrain_folder" and data.get("block_size"):
+        return [*as_text(overrides), "encoder=tiny"]
+    if experiment != "segment_folder":
+        return None
+    known = {*dict(flatten(compose_settings(parse(["experiment=segment_lidar"])))), "experiment", "data.block_size"}
+    if not all(key in known or key.startswith(("trainer.", "logger")) for key in keys):
+        return None
+    if not data["block_size"] and not (
+        data["up_axis"] == "auto" and data["root"] and holds_tiles(Path(data["root"]).expanduser())
+    ):
+        return None
+    print(
+        "Scenes are run as experiment=segment_lidar, which finds their scale itself. For columns, add encoder=tiny.",
+        file=sys.stderr,
+    )
+    return [
+        *as_text(one for one in overrides if one.key_or_group not in ("experiment", "data.block_size")),
+        "experiment=segment_lidar",
+    ]
 
 
 def _find_typed(overrides: list[Override], settings: Section) -> dict[str, Any]:
