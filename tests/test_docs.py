@@ -52,13 +52,15 @@ def test_the_python_examples_run(capsys):
 def run_example(program, *words):
     """As it stands, but with a small model and generated data in each dataset's layout."""
     if program == "pointurrl":
-        assert run_main(*words) == 0, words
+        assert run_main(*words, *["--overwrite"] * ("--output" in words)) == 0, words
     elif words[0].startswith("resume="):
         pointurrl.train(*words)
     elif not any("slurm" in word for word in words):  # tests/test_clusters.py runs its local counterpart.
         shutil.rmtree(get_value("output_dir", parse(set(words) - {"-m"}, sweep=True)) or "none", ignore_errors=True)
         given = [word for word in words if not word.startswith(("trainer.max_epochs", "data.test", "data.batch_size"))]
-        given = [word.replace("seed=0,1,2", "seed=0") for word in given] + SMALL
+        given = [word.replace("seed=0,1,2", "seed=0") for word in given]
+        given += [word for word in SMALL if "lidar" not in words[0] or word.startswith("trainer.")]
+        given += ["data.crops_per_epoch=4", "trainer.limit_test_batches=1"] if "lidar" in words[0] else []
         given += ["data.num_train=48", "data.num_test=16"] if words[0].endswith("_default") else []
         if "-m" in words:
             assert (result := command(program, *given)).returncode == 0, result.stderr
@@ -68,7 +70,9 @@ def run_example(program, *words):
 
 @pytest.mark.slow
 def test_the_examples_of_every_other_page_run():
-    scans.objects(Path("scans")), scans.save("query.ply", shape(0))
+    files = pointurrl.find_point_files(scans.objects(Path("scans")))
+    Path("labels.csv").write_text("".join(["path,label\n", *(f"{path.name},{path.parent.name}\n" for path in files)]))
+    scans.save("query.ply", shape(0)), scans.tiles(Path("TILES"), 2)
     for name, layout in DATASETS.items():
         layout(Path(name))
     for page in sorted(PAGES, key=lambda page: page.stem not in ("README", "results")):  # Others use their runs.

@@ -163,7 +163,8 @@ import sys, numpy, pointurrl, torch
 backbone = pointurrl.load_encoder("default")
 points = torch.from_numpy(backbone.preprocess(cloud := numpy.random.default_rng(0).random((2000, 3))))
 assert numpy.allclose(backbone(points).pooled().detach(), backbone.embed(cloud), atol=1e-5)
-assert torch.equal(backbone(points, torch.arange(backbone.encoder.num_patches)[None] % 2 == 1).centers, backbone(points).centers[:, ::2])
+mask = torch.arange(backbone.encoder.num_patches)[None] % 2 == 1
+assert torch.equal(backbone(points, mask).centers, backbone(points).centers[:, ::2])
 numpy.save("a.npy", cloud)
 pointurrl.search("a.npy", pointurrl.embed("a.npy"))
 print({"lightning", "torchmetrics", "hydra"} & set(sys.modules))

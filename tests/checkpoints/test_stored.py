@@ -15,8 +15,14 @@ from pointurrl.nn import PatchEmbedder
 
 
 def outputs_of(model, cloud):
+    if isinstance(model, pointurrl.models.TileSegmenter):
+        return {"confidence": model.predict_with_confidence(model.normalize(cloud))[1][:8]}
     results = {"embed": model.embed(cloud)}
-    if isinstance(model, pointurrl.Pretrainer):
+    if getattr(model, "familiarity", None):
+        results["novelty"] = np.log(model.measure_novelty(cloud)) / 10
+    if isinstance(model, pointurrl.Regressor):
+        results["predict"] = model.predict(cloud)
+    elif isinstance(model, pointurrl.Pretrainer):
         results["reconstruct"] = model.reconstruct(cloud).points
     elif isinstance(model, pointurrl.Completer):
         results["complete"] = model.complete(cloud, 150)
@@ -33,6 +39,7 @@ FORMATS = {
     "outputs.json": [*(f"{task}.ckpt" for task in TASKS), "completer.safetensors"],
     "outputs_2.json": ["tuned_pretrainer.ckpt", "tuned_classifier.ckpt"],
     "outputs_3.json": ["objectives_pretrainer.ckpt", "objectives_pretrainer.safetensors"],
+    "outputs_4.json": [f"{name}.safetensors" for name in ("invariant_classifier", "regressor", "tile_segmenter")],
 }
 
 
@@ -46,12 +53,18 @@ def test_a_stored_model_gives_the_same_outputs(outputs, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "model"), [("index.npz", STORED / "classifier.ckpt"), ("index_default.npz", None), ("index_2.npz", None)]
+    ("name", "model"),
+    [
+        ("index.npz", STORED / "classifier.ckpt"),
+        ("index_default.npz", None),
+        ("index_2.npz", None),
+        ("index_3.npz", None),
+    ],
 )
 def test_a_stored_index_is_searched(name, model):
     (match,) = pointurrl.search(STORED / "cloud.npy", STORED / name, model)
-    # Format 2 finds its files beside itself, after both have moved.
-    path = str(STORED / "cloud.npy") if name == "index_2.npz" else "cloud.npy"
+    # From format 2 on, it finds its files beside itself, after both have moved.
+    path = str(STORED / "cloud.npy") if name in ("index_2.npz", "index_3.npz") else "cloud.npy"
     assert match == (path, pytest.approx(1, abs=1e-3), True)
 
 

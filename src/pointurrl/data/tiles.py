@@ -142,7 +142,10 @@ class TileDataModule(FolderDataModule):
             **{"batch_size": 2, "augmentation": "survey", "num_points": _MOST_CROP_POINTS, **options},
             block_size=1.0,
         )
-        require_positive(crops_per_epoch=1 if crops_per_epoch is None else crops_per_epoch, voxel_size=1 if voxel_size is None else voxel_size)
+        require_positive(
+            crops_per_epoch=1 if crops_per_epoch is None else crops_per_epoch,
+            voxel_size=1 if voxel_size is None else voxel_size,
+        )
         require(labels_per_class is None or labels_per_class > 0, "labels_per_class", labels_per_class, "at least 1")
         self.crops_per_epoch, self.points_per_class, self.voxel_size = crops_per_epoch, labels_per_class, voxel_size
         self.preprocessing = replace(self.preprocessing, voxel_size=voxel_size or 1.0)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pointurrl.errors import require, require_choice
+from pointurrl.io.features import SIZE
 from pointurrl.models.base import Batch, EncoderLike, PointModel
 from pointurrl.models.inputs import Inputs
 from pointurrl.models.object_model import ObjectModel
@@ -27,6 +28,7 @@ class Classifier(SupervisedModel, ObjectModel):
     Args:
         pooling: What the head reads beside the patch tokens' maximum: the "class" token, or their "mean".
         patch_share: Of the encoder's patches, those that a training step uses. Fewer are faster, and regularise.
+        takes_size: Whether the points' last channel is the object's size. Training takes it from the data.
 
     Attributes:
         temperature: What the logits are divided by to give probabilities. A run fits it on its validation split.
@@ -45,6 +47,7 @@ class Classifier(SupervisedModel, ObjectModel):
         *,
         pooling: Literal["class", "mean"] = "class",
         patch_share: float = 1.0,
+        takes_size: bool = False,
         **options: Any,
     ) -> None:
         require(num_classes >= 2, "num_classes", num_classes, "at least 2")
@@ -54,10 +57,11 @@ class Classifier(SupervisedModel, ObjectModel):
         self.pooling, self.patch_share = pooling, patch_share
         self.encoder.add_class_token()
         self.head = classification_head(2 * self.encoder.width, num_classes, self.dropout)
+        self.build_size_input(takes_size)
 
     @classmethod
     def derive_arguments(cls, data: DataDescription, encoder: Encoder, pretrained: PointModel | None) -> dict[str, Any]:
-        return {"num_classes": len(data.class_names)}
+        return {"num_classes": len(data.class_names), "takes_size": SIZE in data.preprocessing.features.names}
 
     def compute_features(self, points: Tensor) -> Tensor:
         """Turn preprocessed points (B, N, 3 + features) into the head's input (B, 2D)."""
@@ -71,7 +75,7 @@ class Classifier(SupervisedModel, ObjectModel):
 
     def forward(self, points: Tensor) -> Tensor:
         """Turn preprocessed points (B, N, 3 + features) into logits (B, classes)."""
-        return self.head(self.compute_features(points))
+        return self.head(self.add_size(self.compute_features(points), points))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         logits = self(batch["points"]).float()

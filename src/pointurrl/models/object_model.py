@@ -29,6 +29,14 @@ class ObjectModel(PointModel):
     head: torch.nn.Sequential
     familiarity: Familiarity | None = None
 
+    def build_size_input(self, takes_size: bool) -> None:
+        """Give the head its own way to an object's size. Through a pretrained encoder it is learned too slowly."""
+        self.size_direction = torch.nn.Parameter(0.7 * torch.randn(2 * self.encoder.width)) if takes_size else None
+
+    def add_size(self, features: Tensor, points: Tensor) -> Tensor:
+        """Add any size, which is the last channel of points (B, N, 3 + features), to the head's input (B, 2D)."""
+        return features if self.size_direction is None else features + points[:, 0, -1:] * self.size_direction
+
     def get_truth(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 

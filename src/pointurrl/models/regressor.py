@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pointurrl.errors import InputError, require
+from pointurrl.io.features import SIZE
 from pointurrl.models.base import Batch, EncoderLike, PointModel
 from pointurrl.models.inputs import Inputs
 from pointurrl.models.object_model import ObjectModel
@@ -22,6 +23,7 @@ class Regressor(ObjectModel):
     Args:
         target_name: What the number is called.
         mean, spread: Of the training targets. The head learns them standardised.
+        takes_size: Whether the points' last channel is the object's size. Training takes it from the data.
         freeze_encoder: Train only the head.
         dropout: In the head.
     """
@@ -36,6 +38,7 @@ class Regressor(ObjectModel):
         target_name: str = "value",
         mean: float = 0.0,
         spread: float = 1.0,
+        takes_size: bool = False,
         freeze_encoder: bool = False,
         dropout: float = 0.0,
         **options: Any,
@@ -44,6 +47,7 @@ class Regressor(ObjectModel):
         require(0 <= dropout < 1, "dropout", dropout, "at least 0 and below 1")
         self.target_name, self.mean, self.spread, self.freeze_encoder = target_name, mean, spread, freeze_encoder
         self.head = classification_head(2 * self.encoder.width, 1, dropout)
+        self.build_size_input(takes_size)
 
     @classmethod
     def derive_arguments(cls, data: DataDescription, encoder: Encoder, pretrained: PointModel | None) -> dict[str, Any]:
@@ -51,11 +55,16 @@ class Regressor(ObjectModel):
             raise InputError(
                 f"{data.target_names[0]} is {data.target_means[0]:g} throughout training. Change data.target."
             )
-        return {"target_name": data.target_names[0], "mean": data.target_means[0], "spread": data.target_spreads[0]}
+        return {
+            "target_name": data.target_names[0],
+            "mean": data.target_means[0],
+            "spread": data.target_spreads[0],
+            "takes_size": SIZE in data.preprocessing.features.names,
+        }
 
     def forward(self, points: Tensor) -> Tensor:
         """Turn preprocessed points (B, N, 3 + features) into standardised predictions (B, 1)."""
-        return self.head(self.encoder(points).pooled())
+        return self.head(self.add_size(self.encoder(points).pooled(), points))
 
     def get_truth(self, batch: Batch) -> Tensor:
         return batch["targets"][:, 0]

@@ -113,7 +113,9 @@ class InvariantEncoder(Encoder):
         self.norm, self.widen = nn.LayerNorm(inner), nn.Linear(inner, width)
         require(0 <= detail_weight <= 1, "detail_weight", detail_weight, "between 0 and 1")
         self.detail_weight, self.width = detail_weight, width + 2 * inner * (detail_weight > 0)
-        self.pooled_norm = _RunningNorm(F.pad(torch.ones(width), (0, self.width - width), value=detail_weight).repeat(2))
+        self.pooled_norm = _RunningNorm(
+            F.pad(torch.ones(width), (0, self.width - width), value=detail_weight).repeat(2)
+        )
 
     @property
     def decoded_width(self) -> int:
@@ -197,6 +199,8 @@ class InvariantEncoder(Encoder):
         for at, (block, bias) in enumerate(zip(self.blocks, biases, strict=True)):
             tokens, hidden = cast(AnchorBlock, block).transform(tokens, bias)
             details += [hidden] if self.detail_weight and at == self.depth // 2 else []
-        encoding = StandardizedEncoding(torch.cat([F.gelu(self.widen(self.norm(tokens))), *details], dim=2), None, centers)
+        encoding = StandardizedEncoding(
+            torch.cat([F.gelu(self.widen(self.norm(tokens))), *details], dim=2), None, centers
+        )
         encoding.norm = self.pooled_norm
         return encoding

@@ -81,7 +81,7 @@ def find_groups(vectors: Tensor) -> np.ndarray:
 def find_duplicates(outlines: np.ndarray, vectors: Tensor, digests: Sequence[str], sizes: Tensor | None) -> np.ndarray:
     """Give each object the row (n,) of the first that has its surface, which is its own row for most.
 
-    Only an object's few nearest by its shape's embedding are candidates.
+    Only objects that are among each other's few nearest, by their shapes' embeddings, are candidates.
 
     Args:
         sizes: The embeddings' unit vectors of size. With them, a scaled copy is another object.
@@ -90,7 +90,9 @@ def find_duplicates(outlines: np.ndarray, vectors: Tensor, digests: Sequence[str
     for row, digest in enumerate(digests):
         sets.merge(row, first_with.setdefault(digest or str(row), row))
     cosines, others = find_others(vectors, _DUPLICATE_CANDIDATES)
-    rows, ranks = np.nonzero(cosines > LEAST_COSINE)
+    is_mutual = (others[others] == np.arange(len(others))[:, None, None]).any(axis=2)
+    is_mutual[:, :1] |= cosines[:, :1] > 0.95  # A further copy of a much copied object is no one's nearest.
+    rows, ranks = np.nonzero((cosines > LEAST_COSINE) & is_mutual)
     pairs = np.unique(np.sort(np.stack([rows, others[rows, ranks]], axis=1)), axis=0)
     if sizes is not None:
         pairs = pairs[((sizes[pairs[:, 0]] * sizes[pairs[:, 1]]).sum(dim=1) > SAME_SIZE).numpy()]

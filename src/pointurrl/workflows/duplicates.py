@@ -12,7 +12,7 @@ from pointurrl import ops
 from pointurrl.nn.moments import project_on_normal, to_unit_trace
 from pointurrl.transforms.pose import list_axis_rotations
 
-LEAST_COSINE = 0.8
+LEAST_COSINE = 0.65
 """Of two objects' embeddings, for their outlines to be worth comparing"""
 _NEIGHBORS, _PROBES, _STARTS, _NEAR_MISS = 8, 64, (4, 64), 0.018
 # Two samples of a surface lie as far from each other as each from itself, up to this factor and this share of a radius.
@@ -45,6 +45,7 @@ class Surface:
         variances, axes = np.linalg.eigh(points.T @ points / len(points))
         axes[:, 0] *= np.linalg.det(axes)  # A mirror image is another object.
         self.points = torch.from_numpy(points @ axes / np.sqrt(variances.sum())).float()
+        self.radii = self.points.norm(dim=1).sort().values[torch.linspace(0.02, 0.98, 32).mul(len(points)).long()]
         self.spreads = torch.from_numpy(np.sqrt(variances.clip(0) / variances.sum())).float()
 
     def _fit_planes(self, queries: Tensor, skip: int = 0) -> tuple[Tensor, Tensor]:
@@ -105,7 +106,8 @@ class Surface:
     def is_same_as(self, other: "Surface") -> bool:
         """Tell whether a rotation, a shift and a scale lay each of the two onto the other."""
         size = min(len(self.points), len(other.points))
-        if size <= _NEIGHBORS or (self.spreads - other.spreads).abs().max() > 1.6 / size**0.5:
+        differences = (self.spreads - other.spreads).abs().max(), (self.radii - other.radii).abs().mean()
+        if size <= _NEIGHBORS or max(differences) > 1.2 / size**0.5:  # More than sampling explains.
             return False
         starts = _list_starts()
         moments = starts.mT @ other.spreads.square().diag() @ starts - other.spreads.square().diag()
