@@ -2,6 +2,7 @@
 
 import csv
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from support import SMALL, ready, run_main, shape
 import pointurrl
 from pointurrl import InputError
 from pointurrl.data import FolderDataModule
+from pointurrl.data.folder_layout import Entry
+from pointurrl.data.folder_table import read_labels
 from pointurrl.io.spreadsheet import read_spreadsheet
 from pointurrl.models.trust import fit_temperature, measure_calibration_error
 
@@ -73,6 +76,22 @@ def test_a_table_in_doubt_is_refused(text, cause):
     Path("t.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_spreadsheet(Path("t.csv"), [*FILES, Path("scans/c/x.y.stl")]).get_column("kind", "data.target")
+
+
+@pytest.mark.parametrize(
+    "cells", [("1200", "2.5"), ("1,200", "2.5"), ("1.200", "2,5"), ("1 200,0", "2,500"), ("1,200", "2")]
+)
+def test_thousands_are_read_as_the_column_shows_or_refused(cells):
+    Path("t.csv").write_text("file;mass\na;{}\nb;{}\n".format(*cells))
+    entries, columns = (
+        [Entry(name, None, None) for name in ("a.ply", "b.ply")],
+        dict.fromkeys(("target", "group", "fold")),
+    )
+    with pytest.raises(InputError, match="thousands or decimals") if cells[1] == "2" else nullcontext():
+        assert [one.target for one in read_labels(Path("t.csv"), Path(), entries, columns, True, True)[0]] == [
+            1200,
+            2.5,
+        ]
 
 
 def save_collection(count=36, blank=()):

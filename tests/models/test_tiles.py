@@ -111,6 +111,13 @@ def test_classes_are_merged_ignored_and_counted_in_points():
         )
 
 
+def test_the_correction_for_few_labels_favours_the_common_class_and_loses_none():
+    words = f"data.root={scans.tiles(Path('tiles'))}", "data.labels_per_class=300", *QUICK[:3]
+    run = pointurrl.train("experiment=segment_lidar", *words)
+    assert np.argmax(run.model.class_offsets) == 0 < np.ptp(run.model.class_offsets)
+    assert min(run.metrics[f"test/iou/{name}"] for name in "256") > 0.3
+
+
 def test_only_labelled_tiles_are_split():
     for seed in range(8):
         xyz, classes = scans.tile(seed, side=20)

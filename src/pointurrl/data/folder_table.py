@@ -61,13 +61,21 @@ def _unify(cells: Sequence[str]) -> list[str | None]:
 
 
 def _parse_numbers(table: Table, column: str, cells: Sequence[str]) -> list[float | None]:
-    with_comma = [cell for cell in cells if "," in cell]
-    if with_comma and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
+    """Read a column's numbers. Its own cells tell a decimal comma from one between thousands."""
+    bare = [re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", cell) for cell in cells]
+    grouped = [cell for cell in bare if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", cell)]
+    if any("," in cell for cell in set(bare) - set(grouped)):
+        bare = [
+            cell.replace(".", "") if re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", cell) else cell for cell in bare
+        ]
+    elif any("." in cell or cell.count(",") > 1 for cell in bare):
+        bare = [cell.replace(",", "") for cell in bare]
+    elif grouped:
         raise InputError(
-            f"In {table.path}, the comma of {with_comma[0]} in {column} may mark thousands or decimals. "
+            f"In {table.path}, the comma of {grouped[0]} in {column} may mark thousands or decimals. "
             "Save the numbers without it."
         )
-    numbers = [parse_number(cell) if cell else None for cell in cells]
+    numbers = [parse_number(cell) if cell else None for cell in bare]
     for cell, number in zip(cells, numbers, strict=True):
         if cell and (number is None or abs(number) == float("inf")):
             raise InputError(

@@ -64,21 +64,29 @@ class TileSegmenter(SemanticSegmenter):
 
         People label about equally many points of each class, which would make the model take rare ones for common.
         """
-        logits, labelled = [], []
+        sampled, labelled = [], []
         with self.evaluating():
             for batch in training:
-                for points, labels, size in zip(
-                    batch["points"], batch["point_labels"], batch["sizes"].tolist(), strict=True
-                ):
-                    logits.append(self(points[None], torch.arange(0, size, 8)[None])[0])
-                    labelled.append(labels[:size] >= 0)
-        if not logits or torch.cat(labelled).float().mean() > 0.5:
+                for points, labels, size in zip(batch["points"], batch["point_labels"], batch["sizes"], strict=True):
+                    rows = (labels >= 0).nonzero()[:, 0]
+                    logits = self(points[None, :size])[0]
+                    sampled.append((logits[::8], labels[:size:8]))
+                    labelled.append((logits[rows[:_TRAINED_POINTS]], labels[rows[:_TRAINED_POINTS]]))
+        if not sampled or (torch.cat([labels for _, labels in sampled]) >= 0).float().mean() > 0.5:
             return
         counts = torch.tensor(self.class_counts).clamp_min(1) ** (1 - self.balance)
-        likelihoods, shares = torch.cat(logits) - counts.log(), counts / counts.sum()
+        likelihoods, shares = torch.cat([logits for logits, _ in sampled]) - counts.log(), counts / counts.sum()
         for _ in range(_SHARE_ROUNDS):
             shares = (likelihoods + shares.log()).softmax(dim=1).mean(dim=0).clamp_min(1e-3)
-        self.class_offsets = (shares.log() - counts.log()).tolist()
+        offsets, (logits, truth) = shares.log() - counts.log(), map(torch.cat, zip(*labelled, strict=True))
+
+        def count_hits(offsets: Tensor) -> Tensor:
+            return truth[(logits + offsets).argmax(dim=1) == truth].bincount(minlength=self.num_classes)
+
+        # A model that is still unsure of itself would lose whole classes.
+        while (3 * count_hits(offsets) < count_hits(0 * offsets)).any():
+            offsets = offsets / 2
+        self.class_offsets = offsets.tolist()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -77,6 +77,10 @@ class SceneEncoder(Encoder):
         self.down, self.up = (nn.ModuleList(map(MessageBlock, widths)) for _ in range(2))
         self.to_points = nn.Sequential(nn.LayerNorm(widths[0]), nn.Linear(widths[0], width))
 
+    @property
+    def enough_points(self) -> int:
+        return 2
+
     def widen_inputs(self, count: int) -> dict[str, Tensor]:
         weights = self.state_dict()
         return weights | {name: F.pad(weights[name], (0, count)) for name in ("lift.weight", "detail.weight")}

@@ -90,7 +90,7 @@ function drawMap() {
   context.scale(devicePixelRatio, devicePixelRatio);
   const visible = shown.map((row) => [row, ...locate(row)]).filter(([, x, y]) => x > -side && y > -side && x < width + side && y < height + side);
   // Where there is room for all, an object that would be hidden steps aside, along a spiral.
-  const tries = visible.length < (width * height) / (3 * side * side) ? 200 : 1;
+  const tries = visible.length < (width * height) / (1.5 * side * side) ? 200 : 1;
   const isFree = ([x, y]) => pictured.every(([, u, v]) => Math.hypot(u - x, v - y) > 0.8 * side);
   const isInside = ([x, y]) => Math.min(x, y, width - x, height - y - 20) > side / 2;
   pictured = [];

@@ -1,9 +1,7 @@
 """Building a run's objects from its settings, and checking them, before anything is written."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, get_type_hints
 
 import torch
@@ -11,11 +9,9 @@ from lightning.pytorch import Callback
 
 from pointurrl import ops
 from pointurrl.checkpoints.loading import (
-    BUNDLED,
     build_stored_model,
     import_modules,
     load_encoder,
-    make_portable,
     read_checkpoint,
 )
 from pointurrl.data import FewShotDataModule, PointDataModule
@@ -24,13 +20,14 @@ from pointurrl.errors import InputError, require
 from pointurrl.models import PointModel
 from pointurrl.nn import Encoder, Masking
 from pointurrl.objectives import Objective
-from pointurrl.rebuilding import TARGET, describe, name_class, takes_argument
+from pointurrl.rebuilding import TARGET, describe, takes_argument
 from pointurrl.training import cluster
 from pointurrl.training.callbacks.probe import LinearProbe
 from pointurrl.training.callbacks.robustness import Robustness
 from pointurrl.training.callbacks.voting import Voting
 from pointurrl.training.loggers import check_logger_settings
 from pointurrl.training.poses import choose_pose
+from pointurrl.training.pretrained import ADJUSTABLE, inherit_data_settings, load_pretrained, make_absolute
 from pointurrl.training.run_folder import RunFolder
 from pointurrl.training.settings import Section, Settings, change
 from pointurrl.training.settings.arguments import (
@@ -44,9 +41,6 @@ from pointurrl.training.settings.arguments import (
 from pointurrl.training.settings.effects import check_training_effects
 from pointurrl.training.trainer import check_limits, check_trainer_settings, choose_hardware, count_devices
 from pointurrl.transforms import Augmentation
-
-# The encoder's settings that a run may change in a pretrained one.
-_ADJUSTABLE = ("num_patches", "drop_path", "mixes_poses", "detail_weight")
 
 
 @dataclass(frozen=True)
@@ -71,8 +65,8 @@ def build_job(settings: Settings) -> Job:
     if stored:  # It also knows what came from `pretrained`.
         settings["encoder"], pretrained = stored["pointurrl"]["encoder"], None
     else:
-        settings["pretrained"], pretrained, start = _load_pretrained(settings)
-        settings["data"] = _inherit_data_settings(settings["data"], start)
+        settings["pretrained"], pretrained, start = load_pretrained(settings)
+        settings["data"] = inherit_data_settings(settings["data"], start)
     resumed = build_stored_model(stored, folder.last) if stored else None
 
     torch.manual_seed(settings["seed"])
@@ -128,53 +122,6 @@ def _read_last_checkpoint(settings: Settings, folder: RunFolder) -> dict[str, An
             f"resume: {folder.path} is finished, and its last.ckpt is gone. Start anew with pretrained={folder.path}"
         )
     return read_checkpoint(folder.last) if folder.last.exists() else {}
-
-
-def _load_pretrained(settings: Settings) -> tuple[str | None, PointModel | None, dict[str, Any]]:
-    """Give the source, the model and the checkpoint that a run starts from. "auto" is the bundled one, if it fits."""
-    source, asked = settings["pretrained"], settings["encoder"]
-    asked = asked | {TARGET: name_class(find_target("encoder", asked, Encoder))}
-    if not source:
-        return None, None, {}
-    try:
-        # Before there were two, a run recorded its start as "default".
-        is_first = (source == "auto" and not find_target("encoder", asked, Encoder).is_invariant) or (
-            source == "default" and settings["resume"]
-        )
-        checkpoint = read_checkpoint(name := BUNDLED[-1] if is_first else BUNDLED[0] if source == "auto" else source)
-        theirs = checkpoint["pointurrl"]["encoder"]
-        misfits = [
-            key for key, value in asked.items() if key not in (*_ADJUSTABLE, "init") and theirs.get(key) != value
-        ]
-        if source == "auto" and misfits:
-            warnings.warn(f"Training from scratch: the bundled model has another encoder.{misfits[0]}.", stacklevel=2)
-            return None, None, {}
-        return make_portable(name), build_stored_model(checkpoint, name), checkpoint
-    except InputError as error:
-        raise InputError(f"pretrained: {error}") from error
-
-
-def _inherit_data_settings(section: Section, pretrained: dict[str, Any]) -> Section:
-    """Fill in what the user said about their files when they trained the `pretrained` model, and has not said again."""
-    met = pretrained.get("pointurrl", {}).get("trained_on", {})
-    if "columns" not in section or all(key.startswith("S3DIS/") for key in met):
-        return section
-    earlier = pretrained["pointurrl"]["preprocessing"]
-    root = pretrained.get("config", {}).get("data", {}).get("root")
-    is_same_folder = root is not None and _make_absolute(section["root"]) == root
-    inherited = {
-        key: earlier.get(key)
-        for key in {"columns", "block_size"} & set(section)
-        if is_same_folder and section[key] is None
-    }
-    if section.get("voxel_size", 0) is None and is_same_folder:
-        inherited["voxel_size"] = earlier.get("voxel_size")
-    is_scene = (section | inherited).get("block_size") is not None or "voxel_size" in section
-    is_known = earlier["up_axis"] != "any" or not earlier.get("invariant")  # Otherwise this run's labels may tell more.
-    if section["up_axis"] in ("auto", None) and is_known and is_scene == (earlier["block_size"] is not None):
-        inherited["up_axis"] = earlier["up_axis"]
-        inherited |= {"aligned": earlier.get("aligned")} if section.get("aligned") is None else {}
-    return section | inherited
 
 
 def _check_encoder(data: PointDataModule, encoder: Encoder, is_new: bool) -> None:
@@ -258,7 +205,7 @@ def _build_encoder(
     is_alike = (
         encoder.is_invariant == pretrained.encoder.is_invariant
     )  # Otherwise the experiment's values are for another.
-    adjusted = {key: section[key] for key in _ADJUSTABLE if key in section and (is_alike or f"encoder.{key}" in typed)}
+    adjusted = {key: section[key] for key in ADJUSTABLE if key in section and (is_alike or f"encoder.{key}" in typed)}
     return pretrained.encoder.copy_with(**{"mixes_poses": False} | adjusted, num_features=features.count)
 
 
@@ -346,13 +293,9 @@ def _settle(settings: Settings, model: PointModel) -> Settings:
     arguments = describe(model.arguments)  # It also refuses one that cannot be stored, long before the first save.
     sections = {
         name: values[name]
-        | {key: _make_absolute(values[name][key]) for key in ("root", "split", "table") if key in values[name]}
+        | {key: make_absolute(values[name][key]) for key in ("root", "split", "table") if key in values[name]}
         for name in {"data", "finetune_data"} & set(values)
     }
     sections["data"] |= {"voxel_size": model.preprocessing.voxel_size} if "voxel_size" in settings["data"] else {}
     sections["model"] = {key: arguments.get(key, value) for key, value in settings["model"].items()}
     return change(settings, encoder=describe(model.encoder), **sections)
-
-
-def _make_absolute(name: str | None) -> str | None:
-    return str(path.resolve()) if name and (path := Path(name).expanduser()).exists() else name

@@ -19,7 +19,7 @@ from pointurrl.transforms.pose import TO_Y_UP
 
 _MOST_OBJECTS, _POINTS_PER_OBJECT, _FOLDS = 500, 16, 10
 # In standard errors. A model that wrongly assumes a pose fails on turned files, so chance alone must not suggest one.
-_MARGIN = 2.5
+_MARGIN = 3.5
 
 
 def choose_pose(data: PointDataModule, encoder: Encoder) -> tuple[UpAxis, bool]:

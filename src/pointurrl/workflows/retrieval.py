@@ -27,7 +27,7 @@ from pointurrl.workflows.outlines import find_same_surface, sample_outline
 
 # The nearest embeddings, whose outlines are compared with the query. In any pose each comparison takes longer.
 _CANDIDATES, _CANDIDATES_IN_ANY_POSE = 64, 5
-_SAMPLED_FILES = 200
+_SAMPLED_FILES, _LEAST_CLOSE = 200, 0.35
 
 
 class _Fields(NamedTuple):
@@ -120,11 +120,11 @@ def search(
 def _find_least_close(vectors: np.ndarray) -> float:
     """Find the cosine below which a match is not close: 95% of the index's own files have a nearer one."""
     if len(vectors) < 2:
-        return 0.5
+        return _LEAST_CLOSE
     cosines = vectors[:: 1 + len(vectors) // _SAMPLED_FILES] @ vectors.T
     # Copies say nothing of how far similar objects lie apart.
     nearest = np.where(cosines > 0.999, -1, cosines).max(axis=1)
-    return max(0.5, float(np.quantile(nearest, 0.05)))
+    return max(_LEAST_CLOSE, float(np.quantile(nearest, 0.05)))
 
 
 def _match(
