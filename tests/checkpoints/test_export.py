@@ -58,7 +58,7 @@ def test_onnx_of_an_invariant_classifier_with_an_axis_colours_and_size():
     for number in range(36):
         scans.save(f"scans/{number % 2}/{number}.ply", (1 + number) * shape(number, 200), np.full((200, 3), 9 + number))
     words = "experiment=classify_folder", "data.root=scans", "data.up_axis=-z", "data.color=true", "data.size=true"
-    model = pointurrl.train(*words, "trainer.max_epochs=1", "trainer.accelerator=cpu").model
+    model = pointurrl.train(*words, "trainer.max_epochs=1", "trainer.accelerator=cpu", "trainer.precision=32").model
     session = onnxruntime.InferenceSession(pointurrl.export(model, "model.onnx"))
     for size in (100, 3000):
         raw = np.dstack([make_raw(2, size) / 100, np.full((2, size, 3), 20, np.float32)])

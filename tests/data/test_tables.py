@@ -23,7 +23,13 @@ from pointurrl.models.trust import fit_temperature, measure_calibration_error
 
 FILES = [Path("scans/a/007.ply"), Path("scans/a/Tête 1.ply"), Path("scans/b/x.y.stl")]
 CLEAN = "file,kind\n007.ply,pot\nTête 1.ply,é\nx.y.stl,lid\n"
-QUICK = ["data.num_points=256", "data.up_axis=any", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
+QUICK = [
+    "trainer.precision=32",
+    "data.num_points=256",
+    "data.up_axis=any",
+    "trainer.accelerator=cpu",
+    "trainer.enable_progress_bar=false",
+]
 
 
 def read_rows(path):

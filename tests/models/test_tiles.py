@@ -20,6 +20,7 @@ from pointurrl.training.settings.requests import load_settings
 from pointurrl.transforms import parts
 
 QUICK = [
+    "trainer.precision=32",
     "trainer.accelerator=cpu",
     "trainer.enable_progress_bar=false",
     "trainer.max_epochs=1",
@@ -30,7 +31,7 @@ QUICK = [
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("survey")
-    words = f"data.root={scans.tiles(root / 'tiles')}", f"output_dir={root / 'run'}", *QUICK[:3]
+    words = f"data.root={scans.tiles(root / 'tiles')}", f"output_dir={root / 'run'}", *QUICK[:4]
     return pointurrl.train("experiment=segment_folder", *words)
 
 
@@ -112,7 +113,7 @@ def test_classes_are_merged_ignored_and_counted_in_points():
 
 
 def test_the_correction_for_few_labels_favours_the_common_class_and_loses_none():
-    words = f"data.root={scans.tiles(Path('tiles'))}", "data.labels_per_class=300", *QUICK[:3]
+    words = f"data.root={scans.tiles(Path('tiles'))}", "data.labels_per_class=300", *QUICK[:4]
     run = pointurrl.train("experiment=segment_lidar", *words)
     assert np.argmax(run.model.class_offsets) == 0 < np.ptp(run.model.class_offsets)
     assert min(run.metrics[f"test/iou/{name}"] for name in "256") > 0.3

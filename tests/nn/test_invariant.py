@@ -24,7 +24,7 @@ from pointurrl.nn.moments import project_on_normal
 from pointurrl.transforms import Scan
 
 MODEL = pointurrl.load_encoder("default")
-QUICK = ["trainer.max_epochs=1", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
+QUICK = ["trainer.precision=32", "trainer.max_epochs=1", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false"]
 
 
 def cosine(first, second):
