@@ -36,6 +36,9 @@ def test_onnx_takes_raw_points_at_any_batch_size_and_point_count(stored, task):
         if model.preprocessing.block_size:
             (logits,) = session.run(None, {"preprocessed_points": raw / 1000})
             np.testing.assert_allclose(logits, model(torch.from_numpy(raw / 1000)).detach(), atol=1e-3)
+        elif task == "semantic_segmenter":
+            (logits,) = session.run(None, {"points": raw})
+            assert np.equal(logits.argmax(axis=2), model.predict(raw))[:, 2:].mean() > 0.99
         elif task == "part_segmenter":
             (logits,) = session.run(None, {"points": raw, "categories": np.full(batch, 5)})
             labels = np.where(model.own_parts[5], logits, -np.inf).argmax(axis=2)

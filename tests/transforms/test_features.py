@@ -31,7 +31,9 @@ def root(tmp_path_factory):
 @pytest.mark.parametrize("experiment", ["classify_folder", "segment_folder"])
 def test_a_named_field_is_learned_from_and_used_alike_afterwards(root, experiment):
     words = f"data.root={root}", "data.features=[Intensity]", "trainer.max_epochs=12", "model.lr=1e-2"
-    run = pointurrl.train(f"experiment={experiment}", *SMALL, *words)
+    # An epoch is only a few steps here, and this classifier starts from scratch on damaged scans.
+    longer = ["trainer.max_epochs=48"] * (experiment == "classify_folder")
+    run = pointurrl.train(f"experiment={experiment}", *SMALL, *words, *longer)
     assert run.metrics["test/accuracy"] > 0.95
     model, cloud = pointurrl.load(run.folder), pointurrl.read_points(root / "b/1.npz")
     predicted = model.predict(cloud)
